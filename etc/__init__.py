@@ -1,0 +1,1 @@
+"""Sample configs and systemd units."""

@@ -1,0 +1,1 @@
+"""The `quantum` command. Each subcommand is an entry point in `quantum.commands`."""

@@ -1,0 +1,180 @@
+"""A small client for the API. Public."""
+
+import builtins
+import http.client
+import os
+import select
+import ssl
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlencode, urlsplit
+
+import msgspec
+
+from quantum.errors import ApiError, ConfigError, Unreachable
+from quantum.model import Vif
+
+__all__ = ["Client"]
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+class Client:
+    """Talks to one server. Threads may share it; it keeps idle connections open until closed.
+
+    A refusal raises the server's own `quantum.errors.ApiError`, and no answer or half of one
+    raises `Unreachable`. Nothing is retried. `kind` is a resource's singular name, like "port".
+    """
+
+    def __init__(
+        self, url: str, token: str, *, ca: Path | str | None = None, timeout: float = 60
+    ) -> None:
+        """`ca` is the certificate to trust instead of the system's: a file, or PEM text."""
+        try:
+            parts = urlsplit(url.strip())
+            self._address = (parts.hostname or "", parts.port)
+        except ValueError as error:
+            raise ConfigError(f"The server's URL {url!r} is not valid: {error}.") from None
+        if parts.scheme not in ("http", "https") or not parts.hostname or " " in parts.netloc:
+            raise ConfigError(f"The server's URL {url!r} must look like https://HOST:9696.")
+        self._token = token.strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise ConfigError("The token holds characters that no token has. Copy it again.")
+        root = parts.path.rstrip("/").removesuffix("/v2.0")
+        self.url = f"{parts.scheme}://{parts.netloc}{root}"
+        self._prefix = f"{root}/v2.0"
+        self._tls = _trusting(ca) if parts.scheme == "https" else None
+        self._timeout = timeout
+        self._idle: builtins.list[http.client.HTTPConnection] = []
+        self._lock = threading.Lock()
+
+    @classmethod
+    def from_env(cls) -> Self:
+        """A client for `QUANTUM_URL` and `QUANTUM_TOKEN`, trusting `QUANTUM_CA` if that is set."""
+        if missing := [name for name in ("QUANTUM_URL", "QUANTUM_TOKEN") if not os.getenv(name)]:
+            raise ConfigError(f"Set {' and '.join(missing)} to reach the server.")
+        url, token = os.environ["QUANTUM_URL"], os.environ["QUANTUM_TOKEN"]
+        return cls(url, token, ca=os.getenv("QUANTUM_CA") or None)
+
+    def create(self, kind: str, fields: Mapping[str, Any] | None = None, /, **more: Any) -> Json:
+        body = {kind: {**(fields or {}), **more}}
+        return self.request("POST", _path(kind), body, reply=dict[str, Json])[kind]
+
+    def get(self, kind: str, id: str, /) -> Json:
+        return self.request("GET", _path(kind, id), reply=dict[str, Json])[kind]
+
+    def list(self, kind: str, filters: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
+        """The resources that match, as a list of dicts. A filter given a list matches any of it."""
+        query = {**(filters or {}), **more}
+        return self.request("GET", _path(kind), query=query, reply=Json)[f"{kind}s"]
+
+    def update(
+        self, kind: str, id: str, fields: Mapping[str, Any] | None = None, /, **more: Any
+    ) -> Json:
+        body = {kind: {**(fields or {}), **more}}
+        return self.request("PUT", _path(kind, id), body, reply=dict[str, Json])[kind]
+
+    def delete(self, kind: str, id: str, /) -> None:
+        self.request("DELETE", _path(kind, id), reply=object)
+
+    def vif(self, port_id: str) -> Vif:
+        """What a VIF driver needs to plug a bound port."""
+        return self.request("GET", f"{_path('port', port_id)}/vif", reply=dict[str, Vif])["vif"]
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        reply: type[T],
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> T:
+        """Call any route below /v2.0, and check that the answer is a `reply`."""
+        target = self._prefix + path + (f"?{urlencode(query, doseq=True)}" if query else "")
+        sent = None if body is None else msgspec.json.encode(body)
+        own = {"X-Auth-Token": self._token, "Content-Type": "application/json"}
+        status, raw = self._exchange(method, target, sent, {**own, **(headers or {})})
+        if status >= 300:
+            raise _refusal(status, raw)
+        try:
+            return msgspec.json.decode(raw or b"null", type=reply)
+        except msgspec.DecodeError as error:
+            raise Unreachable(f"{self.url} did not answer as Quantum does: {error}.") from None
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _exchange(
+        self, method: str, target: str, body: bytes | None, headers: dict[str, str]
+    ) -> tuple[int, bytes]:
+        connection = self._connection()
+        try:
+            connection.request(method, target, body, headers)
+            response = connection.getresponse()
+            raw = response.read()
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            connection.close()
+            untrusted = isinstance(error, ssl.SSLCertVerificationError)
+            mend = "Is its certificate the trusted one?" if untrusted else "Is the server running?"
+            raise Unreachable(f"No answer from {self.url}: {error}. {mend}") from error
+        with self._lock:
+            self._idle.append(connection)
+        return response.status, raw
+
+    def _connection(self) -> http.client.HTTPConnection:
+        with self._lock:
+            while self._idle:
+                connection = self._idle.pop()
+                if _still_open(connection):
+                    return connection
+                connection.close()
+        host, port = self._address
+        if self._tls:
+            return http.client.HTTPSConnection(
+                host, port or 443, timeout=self._timeout, context=self._tls
+            )
+        return http.client.HTTPConnection(host, port or 80, timeout=self._timeout)
+
+
+def _path(kind: str, id: str | None = None) -> str:
+    collection = f"/{kind.replace('_', '-')}s"
+    return collection if id is None else f"{collection}/{quote(id, safe='')}"
+
+
+def _still_open(connection: http.client.HTTPConnection) -> bool:
+    """An idle connection has something to read only when the server has closed it."""
+    if connection.sock is None:
+        return False
+    poller = select.poll()
+    poller.register(connection.sock, select.POLLIN)
+    return not poller.poll(0)
+
+
+def _trusting(ca: Path | str | None) -> ssl.SSLContext:
+    try:
+        if isinstance(ca, str) and "-----BEGIN" in ca:
+            return ssl.create_default_context(cadata=ca)
+        return ssl.create_default_context(cafile=ca)
+    except (OSError, TypeError) as error:
+        raise ConfigError(f"Cannot load the certificate to trust: {error}.") from None
+
+
+def _refusal(status: int, raw: bytes) -> ApiError:
+    try:
+        fault = msgspec.json.decode(raw)["NeutronError"]
+        return ApiError.from_reply(status, str(fault["type"]), str(fault["message"]))
+    except (msgspec.DecodeError, LookupError, TypeError):
+        return ApiError.from_reply(status, "", f"The server answered {status}: {raw[:200]!r}")

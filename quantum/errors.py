@@ -1,0 +1,185 @@
+"""Each error once. An API error's class name is its Neutron type, and `status` its HTTP status."""
+
+from typing import ClassVar
+
+
+class QuantumError(Exception):
+    """The base of all that Quantum raises on purpose. Its text names the cause and the mend."""
+
+
+class ConfigError(QuantumError):
+    """A config file, an option or the state folder cannot be used as it is."""
+
+
+class LoadError(ConfigError):
+    """A plugin, listener, driver or switch is not installed, or breaks its contract."""
+
+
+class PlugError(QuantumError):
+    """A VIF driver could not plug or unplug a NIC."""
+
+
+class BindingFailed(QuantumError):
+    """Raised by a plugin that cannot bind a port on a host. The port shows the text."""
+
+
+class Unreachable(QuantumError):
+    """No complete answer came from the server. A change may or may not have been made."""
+
+
+class ApiError(QuantumError):
+    """An error that the API answers with, and that the client raises again on its side."""
+
+    status: ClassVar[int] = 500
+    _by_type: ClassVar[dict[str, type["ApiError"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls._by_type.setdefault(cls.__name__, cls)
+
+    @classmethod
+    def from_reply(cls, status: int, kind: str, message: str) -> "ApiError":
+        """The named error or, if this program does not know it, a new one of the same family."""
+        known = cls._by_type.get(kind)
+        if known and known.status == status:
+            return known(message)
+        family = next((c for c in cls.__subclasses__() if c.status == status), cls)
+        error = family(message)
+        vars(error)["status"] = status
+        return error
+
+
+class HTTPInternalServerError(ApiError):
+    status = 500
+
+
+class BadRequest(ApiError):
+    status = 400
+
+
+class HTTPUnauthorized(ApiError):
+    status = 401
+
+
+class Forbidden(ApiError):
+    status = 403
+
+
+class NotFound(ApiError):
+    status = 404
+
+
+class HTTPMethodNotAllowed(ApiError):
+    status = 405
+
+
+class HTTPRequestTimeout(ApiError):
+    status = 408
+
+
+class Conflict(ApiError):
+    status = 409
+
+
+class RevisionNumberConstraintFailed(ApiError):
+    status = 412
+
+
+class HTTPRequestEntityTooLarge(ApiError):
+    status = 413
+
+
+class ServiceUnavailable(ApiError):
+    status = 503
+
+
+class HTTPBadRequest(BadRequest): ...
+
+
+class InvalidInput(BadRequest):
+    @classmethod
+    def because(cls, reason: str) -> "InvalidInput":
+        return cls(f"Invalid input for operation: {reason}.")
+
+
+class InvalidAllocationPool(BadRequest): ...
+
+
+class OutOfBoundsAllocationPool(BadRequest): ...
+
+
+class InvalidIpForNetwork(BadRequest): ...
+
+
+class InvalidIpForSubnet(BadRequest): ...
+
+
+class PolicyNotAuthorized(Forbidden): ...
+
+
+class HTTPNotFound(NotFound): ...
+
+
+class AgentNotFound(NotFound): ...
+
+
+class ListenerNotFound(NotFound): ...
+
+
+class NetworkNotFound(NotFound): ...
+
+
+class PortNotFound(NotFound): ...
+
+
+class SubnetNotFound(NotFound): ...
+
+
+class TagNotFound(NotFound): ...
+
+
+class TokenNotFound(NotFound): ...
+
+
+class FlatNetworkInUse(Conflict): ...
+
+
+class GatewayConflictWithAllocationPools(Conflict): ...
+
+
+class GatewayIpInUse(Conflict): ...
+
+
+class InvalidSharedSetting(Conflict): ...
+
+
+class IpAddressAlreadyAllocated(Conflict): ...
+
+
+class IpAddressGenerationFailure(Conflict): ...
+
+
+class MacAddressInUse(Conflict): ...
+
+
+class NetworkInUse(Conflict): ...
+
+
+class OverlappingAllocationPools(Conflict): ...
+
+
+class PortBound(Conflict): ...
+
+
+class PortNotBound(Conflict): ...
+
+
+class SubnetInUse(Conflict): ...
+
+
+class TunnelIdInUse(Conflict): ...
+
+
+class VlanIdInUse(Conflict): ...
+
+
+class NoNetworkAvailable(ServiceUnavailable): ...

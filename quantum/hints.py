@@ -1,0 +1,22 @@
+"""Pieces of error messages."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 80
+_short.maxlevel = 3
+
+
+def shown(value: object) -> str:
+    """A user's value, quoted, on one line, and cut short if it is long."""
+    return _short.repr(value)
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name most like `name`, or else all of them."""
+    names = sorted(valid)
+    if close := difflib.get_close_matches(name[:100].lower(), names, n=1):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

@@ -1,0 +1,62 @@
+"""How a port meets a host."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from quantum.model.resources import HostRoute, Segment
+
+
+class Host(Struct, frozen=True, kw_only=True):
+    """A host, as its agent registered it."""
+
+    name: str
+    hypervisor: str
+    """What runs the guests. By default it is also the name of the VIF driver."""
+    switch: str
+    vif_type: str
+    """What a compute service must do to reach this switch, in Nova's terms: `ovs` or `tap`."""
+    uplinks: dict[str, str] = {}
+    """The device that leads to each physical network."""
+    bridge: str | None = None
+    """The one bridge that all guests join, or None where each segment has its own."""
+    vif_details: dict[str, Any] = {}
+    """What the switch adds to `binding:vif_details`, such as `datapath_type`."""
+
+
+class Binding(Struct, frozen=True, kw_only=True):
+    """A plugin's answer to "how does this port attach on this host?"."""
+
+    segment: Segment
+    driver: str
+    vif_type: str
+    bridge: str
+    details: dict[str, Any] = {}
+
+
+class Address(Struct, frozen=True, kw_only=True):
+    """One of a NIC's addresses, with all that a guest needs to use it."""
+
+    ip_address: str
+    prefix_length: int
+    gateway_ip: str | None = None
+    host_routes: tuple[HostRoute, ...] = ()
+    dns_nameservers: tuple[str, ...] = ()
+
+
+class Vif(Struct, frozen=True, kw_only=True):
+    """All that a VIF driver needs to know about one NIC."""
+
+    port_id: str
+    network_id: str
+    host: str
+    mac_address: str
+    mtu: int
+    segment: Segment
+    driver: str
+    vif_type: str
+    bridge: str
+    device: str
+    """The name of the NIC's end on the host."""
+    addresses: tuple[Address, ...] = ()
+    details: dict[str, Any] = {}

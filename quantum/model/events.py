@@ -1,0 +1,46 @@
+"""What listeners hear. The change log stores these, so a field's name is a stored format."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from quantum.model.resources import Network, Port, Segment, Subnet
+
+
+class _Event(Struct, frozen=True, kw_only=True, tag=True):
+    request_id: str = ""
+
+
+class Change(_Event, frozen=True, kw_only=True):
+    """A resource as a request left it or, if the request deleted it, as it last was.
+
+    Exactly one of `network`, `subnet` and `port` is set.
+    """
+
+    action: Literal["created", "updated", "deleted"]
+    network: Network | None = None
+    subnet: Subnet | None = None
+    port: Port | None = None
+
+
+class PortArrived(_Event, frozen=True, kw_only=True):
+    """A port was bound to a host."""
+
+    port: Port
+    host: str
+    segment: Segment
+    first: bool
+    """No other port of this segment was on the host."""
+
+
+class PortLeft(_Event, frozen=True, kw_only=True):
+    """A port was unbound from a host, moved or deleted."""
+
+    port: Port
+    host: str
+    segment: Segment
+    last: bool
+    """No other port of this segment remains on the host."""
+
+
+Event = Change | PortArrived | PortLeft

@@ -1,0 +1,101 @@
+"""Networks, subnets and ports."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Segment(Struct, frozen=True, kw_only=True):
+    """The piece of a physical network that carries a virtual one."""
+
+    network_type: str
+    physical_network: str | None = None
+    segmentation_id: int | None = None
+    id: str = ""
+    """Empty until the core has stored the segment."""
+
+    @property
+    def bridge(self) -> str:
+        """The segment's own bridge, on hosts that make one for each. Nova keeps 14 characters."""
+        return "qb" + self.id.replace("-", "")[:12]
+
+
+class Owned(Struct, frozen=True, kw_only=True):
+    """What every resource of a project has. Times are RFC 3339, in UTC."""
+
+    id: str
+    project_id: str
+    name: str = ""
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    created_at: str = ""
+    updated_at: str = ""
+    revision_number: int = 1
+
+
+class Network(Owned, frozen=True, kw_only=True):
+    plugin: str
+    mtu: int = 1500
+    admin_state_up: bool = True
+    shared: bool = False
+    external: bool = False
+    segments: tuple[Segment, ...] = ()
+    subnet_ids: tuple[str, ...] = ()
+
+
+class Pool(Struct, frozen=True):
+    """A run of addresses to hand out, both ends included."""
+
+    start: str
+    end: str
+
+
+class HostRoute(Struct, frozen=True):
+    destination: str
+    nexthop: str
+
+
+class Subnet(Owned, frozen=True, kw_only=True):
+    network_id: str
+    ip_version: int
+    cidr: str
+    gateway_ip: str | None = None
+    allocation_pools: tuple[Pool, ...] = ()
+    host_routes: tuple[HostRoute, ...] = ()
+    dns_nameservers: tuple[str, ...] = ()
+    enable_dhcp: bool = True
+    ipv6_ra_mode: str | None = None
+    ipv6_address_mode: str | None = None
+
+    @property
+    def is_autoconfigured(self) -> bool:
+        """Whether guests derive their address from their MAC (EUI-64)."""
+        return (self.ipv6_address_mode or self.ipv6_ra_mode) in ("slaac", "dhcpv6-stateless")
+
+
+class FixedIp(Struct, frozen=True):
+    subnet_id: str
+    ip_address: str
+
+
+class Port(Owned, frozen=True, kw_only=True):
+    network_id: str
+    mac_address: str
+    fixed_ips: tuple[FixedIp, ...] = ()
+    ip_allocation: str = "immediate"
+    admin_state_up: bool = True
+    device_id: str = ""
+    device_owner: str = ""
+    status: str = "DOWN"
+    status_reason: str = ""
+    host: str = ""
+    """The host that was asked for. `vif_type` says whether the port could be bound there."""
+    vnic_type: str = "normal"
+    profile: dict[str, Any] = {}
+    vif_type: str = "unbound"
+    vif_details: dict[str, Any] = {}
+
+
+def tap_name(port_id: str) -> str:
+    """The name that Nova, libvirt's users and the agent all give a port's device."""
+    return "tap" + port_id[:11]

@@ -1,0 +1,1 @@
+"""The VIF drivers that ship with Quantum."""
