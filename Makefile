@@ -1,0 +1,51 @@
+# Every target sets up what it needs. docs/development.md has the details.
+
+PYTHON =
+ARGS =
+# Each chosen Python gets an environment of its own, so that switching costs nothing.
+VENV := .venv$(if $(PYTHON),-$(shell "$(PYTHON)" -V 2>/dev/null | cut -d' ' -f2 | cut -d. -f1,2))
+BIN := $(VENV)/bin
+SETUP := PYTHON="$(PYTHON)" VENV="$(VENV)" scripts/setup.sh
+WIRE := $(BIN)/pytest tests/lab tests/agent
+
+# The stages share one environment, and each already keeps the cores busy.
+.NOTPARALLEL:
+.PHONY: help demo test bench setup lint test-native test-linuxbridge test-kernel-ovs
+
+help:
+	@echo 'Each target installs what it needs, and uses sudo only for packages and namespaces.'
+	@echo
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "  make %-18s%s\n", $$1, $$2 }'
+	@echo
+	@echo '  PYTHON=python3.13      use this interpreter'
+	@echo '  ARGS="-k subnet"       pass arguments to the demo, pytest or the benchmarks'
+
+demo: ## build a small cloud, show real packets, clean up
+	@$(SETUP) demo
+	@scripts/as-root.sh $(BIN)/quantum lab demo $(ARGS)
+
+test: setup lint test-native test-linuxbridge test-kernel-ovs ## lint, then the three stages below
+
+test-native: setup ## every test, with Open vSwitch on its userspace datapath
+	scripts/as-root.sh $(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+test-linuxbridge: setup ## the packet tests on Linux bridges
+	scripts/with-module.sh 8021q $(WIRE) -m wire --switch linuxbridge $(ARGS)
+
+test-kernel-ovs: setup ## the main packet tests on Open vSwitch's kernel datapath
+	scripts/with-module.sh openvswitch $(WIRE) -m smoke --switch ovs --datapath system $(ARGS)
+
+lint: ## check style, types, import rules and shell scripts
+	@$(SETUP) lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	shellcheck --external-sources .ci/run scripts/*.sh benchmarks/*.sh
+
+bench: ## measure the API beside real Neutron, and a new tap's first packet
+	@$(SETUP) bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+setup: ## install everything that the tests need, and run nothing
+	@$(SETUP) test

@@ -1,0 +1,102 @@
+#!/usr/bin/env bash
+# Install what one job needs and this machine lacks: system packages, then a virtual environment.
+#
+#   setup.sh demo|lint|test|bench
+#
+# Settings (environment variables):
+#   PYTHON   the interpreter       (default: the first Python 3.11 to 3.13 found)
+#   VENV     the environment       (default: .venv)
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+cd "$CHECKOUT"
+trap give_back EXIT
+
+VENV=${VENV:-.venv}
+VERSIONS=(3.13 3.12 3.11)
+
+LAB=(ip:iproute2 ping:iputils-ping ethtool:ethtool)
+OVS=(ovs-vswitchd:openvswitch-switch)
+POSTGRESQL=('/usr/lib/postgresql/*/bin/initdb:postgresql')
+
+version_of() { "$1" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null; }
+supported() { [[ " ${VERSIONS[*]} " == *" $(version_of "$1") "* ]]; }
+
+# Sets `python`, and fails if the machine has none that will do.
+find_python() {
+    for python in python3 "${VERSIONS[@]/#/python}" /usr/bin/python3; do
+        supported "$python" && return
+    done
+    return 1
+}
+
+install_python() {
+    local version
+    have apt-get && refresh_package_lists
+    for version in "${VERSIONS[@]}"; do
+        if [[ $(apt-cache pkgnames "python$version-venv" 2>/dev/null) ]]; then
+            install_packages "python$version-venv"
+            python=/usr/bin/python$version
+            return
+        fi
+    done
+    die "Quantum needs Python 3.11, 3.12 or 3.13, and this system has no package of one." \
+        "Install one (with 'uv python install 3.13' or pyenv), then: make $job PYTHON=/path/to/python"
+}
+
+choose_python() {
+    if [[ ${PYTHON:-} ]]; then
+        python=$PYTHON
+        supported "$python" || die "PYTHON=$python is not a working Python 3.11, 3.12 or 3.13"
+    else
+        find_python || install_python
+    fi
+    # Debian and Ubuntu ship the part of Python that puts pip in an environment as a separate package.
+    "$python" -c 'import ensurepip' 2>/dev/null || install_packages "python$(version_of "$python")-venv"
+}
+
+# An environment breaks when its interpreter goes, or when the checkout moves: its scripts name
+# their interpreter by absolute path.
+venv_works() {
+    supported "$VENV/bin/python" && grep -qsF "$(realpath "$VENV")/bin/python" "$VENV/bin/pip"
+}
+
+make_venv() {
+    if [[ -e $VENV && ! -f $VENV/pyvenv.cfg && $(ls -A "$VENV") ]]; then
+        die "$VENV holds something other than a virtual environment. Move it away."
+    fi
+    choose_python
+    say "making $VENV with Python $(version_of "$python")"
+    "$python" -m venv --clear "$(realpath -m "$VENV")"
+}
+
+# install_project run|dev. A stamp for each holds the packaging that it was installed from.
+install_project() {
+    local project=. packaging
+    packaging=$(cat pyproject.toml setup.py | sha256sum)
+    grep -qsxF "$packaging" "$VENV/installed-$1" "$VENV/installed-dev" && return
+    [[ $1 == run ]] || project='.[dev]'
+    say "installing $project into $VENV"
+    "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --editable "$project"
+    # On every core, where pip would use one. Some packages ship files that are not meant to compile.
+    "$VENV/bin/python" -W ignore -m compileall -qq -j 0 "$VENV/lib" || true
+    echo "$packaging" >"$VENV/installed-$1"
+}
+
+job=${1:-}
+case $job in
+    demo)
+        kind=run tools=("${LAB[@]}")
+        kernel_has 8021q || tools+=("${OVS[@]}")
+        ;;
+    lint) kind=dev tools=(shellcheck:shellcheck) ;;
+    test) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}" git:git shellcheck:shellcheck) ;;
+    bench) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}") ;;
+    *) die "usage: $0 demo|lint|test|bench" ;;
+esac
+
+need "${tools[@]}"
+venv_works || make_venv
+install_project "$kind"
+# Compiling is slow under an emulated kernel, so leave none to do there.
+"$VENV/bin/python" -m compileall -q quantum plugins vif_drivers agents
