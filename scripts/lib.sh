@@ -43,21 +43,22 @@ installed() { [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2>/
 
 install_packages() {
     have apt-get || die "only Debian and Ubuntu are set up for you. Install your system's equivalent of: $*"
-    local package services=()
+    local package output services=()
     # These start a daemon of the same name, now and at every boot. Labs and tests run their own.
     for package in openvswitch-switch postgresql; do
         if [[ " $* " == *" $package "* ]] && ! installed "$package"; then services+=("$package"); fi
     done
     say "installing $*"
     refresh_package_lists
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
-        --no-remove -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 "$@" >/dev/null ||
-        die "could not install $*"
-    if ((${#services[@]})) && [[ -d /run/systemd/system ]]; then
-        as_root systemctl disable --quiet --now "${services[@]}"
-        say "turned off the system services that came with them, which Quantum's checkout does not use."
-        say "to have them: sudo systemctl enable --now ${services[*]}"
-    fi
+    output=$(as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        --no-remove -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 "$@" 2>&1) ||
+        die "could not install $*:"$'\n'"$output"
+    for package in "${services[@]}"; do
+        as_root invoke-rc.d --quiet "$package" stop >&2
+        as_root update-rc.d "$package" disable >&2
+        say "turned off the $package system service, which this checkout does not use." \
+            "To have it: sudo systemctl enable --now $package"
+    done
 }
 
 # need PROGRAM:PACKAGE...: install the package of each missing program. PROGRAM may be a path pattern.

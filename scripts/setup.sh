@@ -15,7 +15,7 @@ trap give_back EXIT
 VENV=${VENV:-.venv}
 VERSIONS=(3.13 3.12 3.11)
 
-LAB=(ip:iproute2 ping:iputils-ping ethtool:ethtool)
+LAB=(ip:iproute2 ping:iputils-ping nft:nftables mount:mount unshare:util-linux)
 OVS=(ovs-vswitchd:openvswitch-switch)
 POSTGRESQL=('/usr/lib/postgresql/*/bin/initdb:postgresql')
 
