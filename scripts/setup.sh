@@ -90,7 +90,8 @@ case $job in
         kernel_has 8021q || tools+=("${OVS[@]}")
         ;;
     lint) kind=dev tools=(shellcheck:shellcheck) ;;
-    test) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}" git:git shellcheck:shellcheck) ;;
+    test) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}" git:git shellcheck:shellcheck
+        ethtool:ethtool tcpdump:tcpdump) ;;
     bench) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}") ;;
     *) die "usage: $0 demo|lint|test|bench" ;;
 esac
