@@ -1,0 +1,1 @@
+"""A small cloud in network namespaces: the demo, a sandbox, and the fixture of the wire tests."""

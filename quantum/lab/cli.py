@@ -1,0 +1,288 @@
+"""`quantum lab`. Each command imports what it needs, so that `quantum --help` stays quick."""
+
+import os
+import shlex
+import signal
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from quantum.hints import nearest, shown
+from quantum.lab import shell
+from quantum.lab.errors import LabError
+
+if TYPE_CHECKING:
+    from quantum.lab.cloud import Lab
+    from quantum.lab.guests import Guest
+    from quantum.lab.machines import Machine
+    from quantum.lab.places import Part
+
+_switch = click.option(
+    "--switch",
+    type=click.Choice(["ovs", "linuxbridge"]),
+    help="The hosts' switch. By default, the first that this machine can run.",
+)
+_datapath = click.option(
+    "--datapath",
+    type=click.Choice(["system", "netdev"]),
+    help="Open vSwitch's datapath: the kernel's (the default, if it has one) or userspace.",
+)
+
+
+class _Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        if os.geteuid() != 0:
+            again = f"{shell.program(sudo=True)} {shlex.join(sys.argv[1:])}"
+            raise LabError(f"The lab makes network namespaces, which takes root. Run:\n  {again}")
+        # So that whatever is half made is undone, as it is on Ctrl-C.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+        return super().invoke(ctx)
+
+
+class _Group(click.Group):
+    command_class = _Command
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Group)
+def lab() -> None:
+    """Run a small cloud in network namespaces.
+
+    A lab lives in the folder QUANTUM_LAB, by default /run/quantum-lab. It needs root, and never
+    touches this machine's own network.
+    """
+
+
+@lab.command()
+@_switch
+@_datapath
+def demo(switch: str | None, datapath: str | None) -> None:
+    """Show two isolated networks at work, in a lab of its own."""
+    from quantum.lab.demo import run
+
+    sys.exit(0 if run(switch, datapath) else 1)
+
+
+@lab.command()
+@click.option("--hosts", default=2, show_default=True, help="How many hosts to start.")
+@_switch
+@_datapath
+@click.option("--plugin", default="basic_vlan", show_default=True, help="The server's plugin.")
+def up(hosts: int, switch: str | None, datapath: str | None, plugin: str) -> None:
+    """Start a server and hosts, joined by a trunk."""
+    from quantum.lab import folder, views
+    from quantum.lab.cloud import Lab
+
+    started = Lab.up(
+        folder.chosen(), hosts=hosts, switch=switch, datapath=datapath, plugin=plugin, detach=True
+    )
+    click.echo(views.summary(started))
+    click.echo("\nTry:\n" + "\n".join(f"  {line}" for line in shell.next_steps(hosts=hosts)))
+
+
+@lab.command()
+@click.argument("name")
+@click.argument("cidrs", metavar="CIDR...", nargs=-1, required=True)
+def network(name: str, cidrs: tuple[str, ...]) -> None:
+    """Make a network with a subnet for each CIDR, and print its id."""
+    click.echo(_running().network(*cidrs, name=name)["id"])
+
+
+@lab.command()
+@click.argument("name")
+@click.option("--host", required=True, help="host1, host2...")
+@click.option("--network", help="A network's name or id. Not needed if there is only one.")
+@click.option("--port", help="The name or id of a port to use, instead of making one.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(min=1),
+    default=20,
+    show_default=True,
+    help="Seconds to wait for the port to be ACTIVE.",
+)
+def boot(name: str, host: str, network: str | None, port: str | None, timeout: int) -> None:
+    """Boot a guest, and print its addresses."""
+    if network is not None and port is not None:
+        raise click.UsageError("Give --network or --port, not both: a port has its network.")
+    found = _running()
+    where = found.host(host)
+    on = _resource(found, "network", network) if port is None else _resource(found, "port", port)
+    guest = found.guest(on, where, name, seconds=timeout)
+    for address in guest.addresses:
+        click.echo(address)
+    if not guest.addresses:
+        click.echo(f"{name} is wired, but its port has no address.", err=True)
+
+
+@lab.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("place")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def execute(place: str, command: tuple[str, ...]) -> None:
+    """Run a command, or else a shell, in a guest or another place.
+
+    PLACE is a guest's name, host1..hostN, server, trunk or management.
+    """
+    from quantum.lab.commands import become
+
+    command = command[1:] if command[:1] == ("--",) else command
+    become(_running().place(place), command or [os.getenv("SHELL") or "sh"])
+
+
+@lab.command()
+def env() -> None:
+    """Print shell exports for `quantum` and `openstack`.
+
+    Use it as: eval "$(quantum lab env)"
+    """
+    found = _running()
+    exports = {
+        "QUANTUM_LAB": str(found.folder),
+        "QUANTUM_URL": found.url,
+        "QUANTUM_TOKEN": found.token,
+        "OS_AUTH_TYPE": "admin_token",
+        "OS_ENDPOINT": found.url,
+        "OS_TOKEN": found.token,
+    }
+    # What is left from a real cloud would send `openstack` there.
+    click.echo("unset OS_CLOUD OS_AUTH_URL OS_NETWORK_ENDPOINT_OVERRIDE QUANTUM_CA")
+    for name, value in exports.items():
+        click.echo(f"export {name}={shlex.quote(value)}")
+
+
+@lab.command()
+def status() -> None:
+    """List the machines, their parts and the guests."""
+    from quantum.lab import views
+
+    views.print_status(_running())
+
+
+@lab.command()
+@click.argument("machine")
+@click.argument("part", required=False)
+def logs(machine: str, part: str | None) -> None:
+    """Print the log of the server, a host's agent, or another part."""
+    found = _machine(_running(), machine)
+    click.echo((found.part(part) if part else found.daemon).log.read_bytes(), nl=False)
+
+
+_kill = click.option("--kill", is_flag=True, help="End a PART by SIGKILL, not SIGTERM.")
+
+
+@lab.command()
+@click.argument("place")
+@click.argument("part", required=False)
+@_kill
+def stop(place: str, part: str | None, kill: bool) -> None:
+    """Switch off a machine or a guest, or stop one part of a machine.
+
+    A host's parts are agent, ovsdb-server and ovs-vswitchd. The server's is server.
+    """
+    _stop(_target(place, part), kill)
+
+
+@lab.command()
+@click.argument("place")
+@click.argument("part", required=False)
+def start(place: str, part: str | None) -> None:
+    """Start what `stop` stopped."""
+    _target(place, part).start()
+
+
+@lab.command()
+@click.argument("place")
+@click.argument("part", required=False)
+@_kill
+def restart(place: str, part: str | None, kill: bool) -> None:
+    """Stop, then start. A host keeps its disk, and its guests stay off."""
+    target = _target(place, part)
+    _stop(target, kill)
+    target.start()
+
+
+@lab.command()
+@click.argument("names", metavar="GUEST...", nargs=-1, required=True)
+def rm(names: tuple[str, ...]) -> None:
+    """Remove guests, and the ports that `boot` made for them."""
+    guests = {guest.name: guest for guest in _running().guests}
+    for name in names:
+        if name not in guests:
+            raise LabError(f"The lab has no guest {shown(name)}. {nearest(name, guests)}")
+    for name in dict.fromkeys(names):
+        guests[name].remove()
+
+
+@lab.command()
+def down() -> None:
+    """End the lab, and remove all that it made."""
+    from quantum.lab import folder
+    from quantum.lab.cloud import Lab
+
+    if found := Lab.find(path := folder.chosen()):
+        found.down()
+    click.echo("The lab is down." if found else f"There is no lab in {path}.")
+
+
+def _running() -> "Lab":
+    from quantum.lab import folder
+    from quantum.lab.cloud import Lab
+
+    found = Lab.find(path := folder.chosen())
+    if not found:
+        raise LabError(f"There is no lab in {path}. Run `quantum lab up`, or set QUANTUM_LAB.")
+    if not found.running:
+        raise LabError(
+            f"The lab in {path} has ended. `quantum lab up` starts a new one, and "
+            "`quantum lab down` removes its files."
+        )
+    return found
+
+
+def _resource(lab: "Lab", kind: str, wanted: str | None) -> dict[str, Any]:
+    """The one network or port with this id or name; with neither, the only one."""
+    known: list[dict[str, Any]] = lab.api.list(kind)
+    matches = [one for one in known if one["id"] == wanted]
+    matches = matches or [one for one in known if wanted in (None, one["name"])]
+    if len(matches) == 1:
+        return matches[0]
+    if not known and kind == "network":
+        raise LabError("The lab has no network yet. Run `quantum lab network red 10.0.0.0/24`.")
+    if not matches:
+        problem = f"There is no {kind} {shown(wanted)}."
+    elif wanted is None:
+        problem = f"There are several {kind}s."
+    else:
+        problem = f"Several {kind}s are named {shown(wanted)}."
+    choices = "".join(f"\n  {one['id']}  {one['name']}" for one in matches or known)
+    raise LabError(f"{problem} Give --{kind} one of these:{choices}" if choices else problem)
+
+
+def _machine(lab: "Lab", name: str) -> "Machine":
+    machines = {machine.name: machine for machine in (lab.server, *lab.hosts)}
+    if name not in machines:
+        raise LabError(f"{shown(name)} is not one of the machines. {nearest(name, machines)}")
+    return machines[name]
+
+
+def _target(place: str, part: str | None) -> "Machine | Guest | Part":
+    from quantum.lab.guests import Guest
+
+    found = _running()
+    if part is None and isinstance(guest := found.place(place), Guest):
+        return guest
+    machine = _machine(found, place)
+    return machine if part is None else machine.part(part)
+
+
+def _stop(target: "Machine | Guest | Part", kill: bool) -> None:
+    from quantum.lab.places import Part
+
+    if isinstance(target, Part):
+        target.stop(signal.SIGKILL if kill else signal.SIGTERM)
+    else:
+        target.stop()

@@ -1,0 +1,292 @@
+"""The lab as a whole. All its state is in its folder, so any process can pick it up."""
+
+import itertools
+import os
+import re
+import shutil
+import socket
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from quantum import loader
+from quantum.client import Client, Json
+from quantum.errors import QuantumError
+from quantum.hints import nearest, shown
+from quantum.lab import guests, kernel, machines
+from quantum.lab.errors import LabError
+from quantum.lab.folder import Folder, Record, boot_id
+from quantum.lab.guests import WIRING_SECONDS, Guest, GuestRecord
+from quantum.lab.machines import SERVER_PORT, Host, Machine, Sections, Switch
+from quantum.lab.places import Part, Place
+
+P = TypeVar("P", bound=Place)
+
+_GUEST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_RESERVED_NAME = re.compile(r"management|trunk|outside|server\d*|host\d+")
+
+
+class Lab:
+    """A server and hosts on a management network, the hosts also on a trunk called physnet1."""
+
+    def __init__(self, folder: Folder, record: Record) -> None:
+        self.folder = folder.path
+        self.url = record.url
+        self.switch = record.switch
+        self.datapath = record.datapath
+        self._folder = folder
+        self._record = record
+        self._held = ExitStack()
+        places = folder.places
+        self.management = Switch(places / "management", None)
+        self.trunk = Switch(places / "trunk", self.management)
+        self.server = Machine(
+            places / "server", machines.SERVER_NUMBER, [self.management], "server", "is listening"
+        )
+        self.hosts = [
+            Host(places / f"host{n}", n, [self.management, self.trunk], record.switch == "ovs")
+            for n in range(1, record.hosts + 1)
+        ]
+
+    @classmethod
+    def up(
+        cls,
+        path: Path | str,
+        *,
+        hosts: int = 2,
+        switch: str | None = None,
+        datapath: str | None = None,
+        plugin: str = "basic_vlan",
+        server_config: Sections | None = None,
+        agent_config: Sections | None = None,
+        detach: bool = False,
+    ) -> Self:
+        """Start a lab. Unless detached, it ends with this process, however that ends."""
+        if not 1 <= hosts <= machines.MAX_HOSTS:
+            raise LabError(f"A lab has 1 to {machines.MAX_HOSTS} hosts, not {hosts}.")
+        if plugin not in (plugins := loader.installed(loader.PLUGINS)):
+            raise LabError(f"No plugin {shown(plugin)} is installed. {nearest(plugin, plugins)}")
+        switch, datapath = kernel.choose(switch, datapath)
+        folder = Folder(Path(path))
+        made = folder.make()
+        with folder.locked(), ExitStack() as undo:
+            if earlier := folder.read():
+                if cls(folder, earlier).running:
+                    raise LabError(
+                        f"A lab is already up in {folder.path}. Run `quantum lab down`, or set "
+                        "QUANTUM_LAB to another folder for a second one."
+                    )
+                folder.clear()
+                made = earlier.folders_made
+            undo.callback(folder.unmake, made)
+            with socket.create_server(("127.0.0.1", 0)) as listener:
+                record = Record(
+                    hosts=hosts,
+                    switch=switch,
+                    datapath=datapath,
+                    url=f"http://127.0.0.1:{listener.getsockname()[1]}",
+                    boot_id=boot_id(),
+                    folders_made=made,
+                )
+                folder.claim(record)
+                lab = cls(folder, record)
+                undo.callback(lab._destroy)
+                lab._build_network(listener, detach)
+            lab._start_machines(plugin, server_config or {}, agent_config or {})
+            undo.pop_all()
+        return lab
+
+    @classmethod
+    def find(cls, path: Path | str) -> Self | None:
+        """The lab in a folder, running or not."""
+        folder = Folder(Path(path))
+        return cls(folder, record) if (record := folder.read()) else None
+
+    def down(self) -> None:
+        """End every process, and remove every file. It can be repeated."""
+        with suppress(FileNotFoundError), self._folder.locked():
+            if self._folder.read() == self._record:
+                self._destroy()
+                self._folder.unmake(self._record.folders_made)
+        self._held.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.down()
+
+    @property
+    def running(self) -> bool:
+        return self._record.boot_id == boot_id() and self.management.running
+
+    @cached_property
+    def token(self) -> str:
+        return (self.server.state_dir / "admin.token").read_text().strip()
+
+    @cached_property
+    def api(self) -> Client:
+        """The admin's client, through this machine's loopback."""
+        return self._held.enter_context(Client(self.url, self.token))
+
+    @property
+    def guests(self) -> list[Guest]:
+        found = sorted(self._folder.places.glob(f"*/{guests.RECORD}"))
+        return [self._guest(path.parent, GuestRecord.read(path.parent)) for path in found]
+
+    def place(self, name: str) -> Place:
+        everywhere = [self.management, self.trunk, self.server, *self.hosts, *self.guests]
+        return _named("place", name, everywhere)
+
+    def host(self, name: str) -> Host:
+        return _named("host", name, self.hosts)
+
+    def network(self, *cidrs: str, **fields: Any) -> Json:
+        """Make a network with a subnet for each CIDR."""
+        with ExitStack() as undo:
+            network_id = self.api.create("network", fields)["id"]
+            undo.callback(_if_possible, self.api.delete, "network", network_id)
+            for cidr in cidrs:
+                version = 6 if ":" in cidr else 4
+                self.api.create("subnet", network_id=network_id, cidr=cidr, ip_version=version)
+            undo.pop_all()
+        return self.api.get("network", network_id)
+
+    def port(self, network: Json, host: Host | None = None, **fields: Any) -> Json:
+        """Make a port, and bind it if given a host."""
+        binding = {"binding:host_id": host.name} if host else {}
+        return self.api.create("port", binding, network_id=network["id"], **fields)
+
+    def wait_for_port(self, port_id: str, status: str, seconds: float = WIRING_SECONDS) -> Json:
+        return guests.wait_for_port(self.api, port_id, status, seconds)
+
+    def guest(
+        self,
+        on: Json,
+        host: Host,
+        name: str | None = None,
+        *,
+        wait: bool = True,
+        seconds: float = WIRING_SECONDS,
+    ) -> Guest:
+        """Boot a guest `on` a network, or on a port that exists. A failure leaves nothing."""
+        with ExitStack() as undo:
+            folder = self._reserve(name)
+            undo.callback(shutil.rmtree, folder)
+            if owns_port := "mac_address" not in on:
+                port = self.port(on, host, name=folder.name, device_id=folder.name)
+                undo.callback(_if_possible, self.api.delete, "port", port["id"])
+            else:
+                port = self._bind(on["id"], host, undo)
+            if port["binding:vif_type"] == "binding_failed":
+                raise LabError(f"The port cannot be bound on {host}: {port['status_reason']}")
+            record = GuestRecord(vif=self.api.vif(port["id"]), owns_port=owns_port)
+            record.write(folder)
+            guest = self._guest(folder, record)
+            guest.start(wait=wait, seconds=seconds)
+            undo.pop_all()
+        return guest
+
+    def _guest(self, folder: Path, record: GuestRecord) -> Guest:
+        return Guest(folder, self.host(record.vif.host), record, self.api)
+
+    def _reserve(self, name: str | None) -> Path:
+        if name is not None and not _GUEST_NAME.fullmatch(name):
+            raise LabError(
+                f"{shown(name)} cannot name a guest. Use up to 63 letters, digits, dots, hyphens "
+                "and underscores, starting with a letter or a digit."
+            )
+        if name and _RESERVED_NAME.fullmatch(name):
+            raise LabError(f"The lab keeps the name '{name}' for itself. Choose another.")
+        for candidate in [name] if name else (f"guest{n}" for n in itertools.count(1)):
+            with suppress(FileExistsError):
+                (folder := self._folder.places / candidate).mkdir()
+                return folder
+        raise LabError(f"There is already a guest '{name}'. `quantum lab rm {name}` removes it.")
+
+    def _bind(self, port_id: str, host: Host, undo: ExitStack) -> Json:
+        if user := next((guest for guest in self.guests if guest.port_id == port_id), None):
+            raise LabError(f"The guest {user} has that port. `quantum lab rm {user}` frees it.")
+        before = {"binding:host_id": self.api.get("port", port_id)["binding:host_id"]}
+        port = self.api.update("port", port_id, {"binding:host_id": host.name})
+        undo.callback(_if_possible, self.api.update, "port", port_id, before)
+        return port
+
+    def _build_network(self, listener: socket.socket, detach: bool) -> None:
+        with ExitStack() as stack:
+            lifeline = None
+            if not detach:
+                lifeline, held = os.pipe()
+                stack.callback(os.close, lifeline)
+                self._held.callback(os.close, held)
+            self.management.start(lifeline)
+        self.trunk.start()
+        address = machines.management_address(machines.RELAY_NUMBER)
+        self.management.ip(f"address add {address}/24 dev management")
+        relay = [*machines.PYTHON, "quantum.lab.relay", self.server.address, str(SERVER_PORT)]
+        Part(self.management, "relay", relay).start(stdin=listener.fileno())
+
+    def _start_machines(self, plugin: str, server_config: Sections, agent_config: Sections) -> None:
+        server = {
+            "listen": f"{self.server.address}:{SERVER_PORT}",
+            "allow_plain_http": "true",
+            "state_dir": self.server.inside / "state",
+            "plugins": plugin,
+        }
+        self.server.configure({"server": server}, server_config)
+        pool = ThreadPoolExecutor(8)
+        try:
+            serving = pool.submit(self.server.start)
+            starts = [
+                pool.submit(self._start_host, host, serving.result, agent_config)
+                for host in self.hosts
+            ]
+            for start in (serving, *starts):
+                start.result()
+        except BaseException:
+            self.management.close()  # Ends the others' waiting.
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _start_host(self, host: Host, wait_for_server: Callable[[], None], more: Sections) -> None:
+        host.power_on()
+        for part in host.parts[:-1]:
+            part.start()
+        wait_for_server()
+        with Client(self.url, self.token) as api:
+            agent = {
+                "server": f"http://{self.server.address}:{SERVER_PORT}",
+                "token": api.create("token", role="agent", hosts=[host.name])["secret"],
+                "host": host.name,
+                "switch": self.switch,
+                "state_dir": host.inside / "state",
+                "uplinks": "physnet1:eth1",
+                "hypervisor": "netns",
+            }
+            ovs = {"ovs": {"datapath_type": self.datapath}} if self.datapath else {}
+            host.configure({"agent": agent, **ovs}, more)
+            host.agent.start()
+            host.agent.wait_until(lambda: api.list("agent", host=host.name), "register")
+
+    def _destroy(self) -> None:
+        if self.running:
+            self.management.close()
+        self._held.close()
+        self._folder.clear()
+
+
+def _named(noun: str, name: str, places: Iterable[P]) -> P:
+    by_name = {place.name: place for place in places}
+    if name not in by_name:
+        raise LabError(f"The lab has no {noun} {shown(name)}. {nearest(name, by_name)}")
+    return by_name[name]
+
+
+def _if_possible(undo: Callable[..., object], *arguments: object) -> None:
+    """An undoing that fails must not hide the error that called for it."""
+    with suppress(QuantumError):
+        undo(*arguments)

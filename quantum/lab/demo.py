@@ -1,0 +1,134 @@
+"""The demo: two networks with the same addresses, and what real packets do on them."""
+
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from quantum.client import Json
+from quantum.lab import folder, kernel, probes, shell, views
+from quantum.lab.cloud import Lab
+from quantum.lab.guests import Guest
+
+_CIDR = "10.0.0.0/24"
+# Both networks use the first two addresses. The last of each is in that network alone.
+_GUESTS = {
+    "red": [("host1", "10.0.0.11"), ("host2", "10.0.0.12"), ("host2", "10.0.0.13")],
+    "blue": [("host1", "10.0.0.11"), ("host2", "10.0.0.12"), ("host1", "10.0.0.14")],
+}
+_OTHER = {"red": "blue", "blue": "red"}
+
+Guests = dict[str, list[Guest]]
+
+
+class Narrator:
+    def __init__(self) -> None:
+        self._console = Console(highlight=False, soft_wrap=True)
+        self._marks = "✓✗" if self._console.encoding.startswith("utf") else ("ok", "FAILED")
+        self.results: list[bool] = []
+
+    def heading(self, text: str, style: str = "bold") -> None:
+        self._console.print(Text(f"\n{text}", style))
+
+    def say(self, text: str, mark: Text | None = None) -> None:
+        line = Text(text)
+        line.highlight_regex(r"\bred\d?\b", "bright_red")
+        line.highlight_regex(r"\bblue\d?\b", "bright_blue")
+        self._console.print(Text.assemble("  ", mark or "", line))
+
+    def command(self, line: str) -> None:
+        self._console.print(Text(f"  {line}", "cyan"))
+
+    def check(self, passed: bool, claim: str) -> None:
+        self.results.append(passed)
+        self.say(claim, Text(f"{self._marks[not passed]} ", "green" if passed else "bold red"))
+
+
+def run(switch: str | None, datapath: str | None) -> bool:
+    """Whether every check passed."""
+    kernel.require("ping")
+    out = Narrator()
+    out.heading("Starting a server and two hosts, each in namespaces of its own")
+    began = time.monotonic()
+    with (
+        tempfile.TemporaryDirectory(prefix="quantum-demo-") as path,
+        Lab.up(Path(path), switch=switch, datapath=datapath) as lab,
+    ):
+        out.say(f"Up in {time.monotonic() - began:.1f} s, with the API at {lab.url}")
+        out.say(f"host1 and host2 run {views.switch_name(lab)}, and share one trunk")
+        show(lab, out)
+    if failed := out.results.count(False):
+        out.heading(f"{failed} of {len(out.results)} checks failed. The lab is gone.", "bold red")
+        return False
+    out.heading(f"All {len(out.results)} checks passed. The lab is gone.", "bold green")
+    options = [f"--switch {switch}"] * bool(switch) + [f"--datapath {datapath}"] * bool(datapath)
+    if (own := Lab.find(folder.chosen())) and own.running:
+        out.heading("To keep playing, in the lab that you have up:")
+        steps = shell.next_steps(hosts=len(own.hosts))
+    else:
+        out.heading("To keep playing, in a lab that stays up:")
+        steps = shell.next_steps(hosts=2, up=" ".join(options))
+    for line in steps:
+        out.command(line)
+    return True
+
+
+def show(lab: Lab, out: Narrator) -> None:
+    out.heading("Making two networks with the same CIDR")
+    networks = {name: lab.network(_CIDR, name=name) for name in _GUESTS}
+    vlans = {name: network["provider:segmentation_id"] for name, network in networks.items()}
+    for name, vlan in vlans.items():
+        out.say(f"{name:<5} {_CIDR}  VLAN {vlan}")
+    out.heading("Booting guests, whose NICs the agents notice and wire")
+    guests = {name: _boot(lab, network, out) for name, network in networks.items()}
+    with probes.Capture(lab.trunk, "host1") as frames:
+        _show_reach(guests, out)
+        _show_isolation(guests, out)
+    _show_tags(guests, vlans, frames, out)
+
+
+def _boot(lab: Lab, network: Json, out: Narrator) -> list[Guest]:
+    guests = []
+    for number, (host, address) in enumerate(_GUESTS[network["name"]], 1):
+        port = lab.port(network, lab.host(host), fixed_ips=[{"ip_address": address}])
+        guest = lab.guest(port, lab.host(host), f"{network['name']}{number}")
+        out.say(f"{guest.name:<5} on {host}  {guest.address}  {guest.mac}  ACTIVE")
+        guests.append(guest)
+    return guests
+
+
+def _show_reach(guests: Guests, out: Narrator) -> None:
+    out.heading("Inside each network, packets cross between the hosts")
+    for first, second, _ in guests.values():
+        address = second.address
+        out.check(probes.ping(first, address), f"{first} pings {second} at {address}")
+        arrived = probes.tcp(first, second, address)
+        out.check(arrived, f"{first} sends {second} 256 KiB over TCP, intact")
+
+
+def _show_isolation(guests: Guests, out: Narrator) -> None:
+    out.heading("Between the networks, nothing passes")
+    for name, (first, *peers) in guests.items():
+        target, strangers = peers[-1], guests[_OTHER[name]]
+        address = target.address
+        out.check(probes.ping(first, address), f"{address} is {target}, and answers {first}")
+        reached = probes.ping(strangers[0], address, seconds=1)
+        out.check(not reached, f"{address} does not answer {strangers[0]}")
+        heard = probes.broadcast(first, among=peers + strangers, expect=peers)
+        hearers = " and ".join(sorted(place.name for place in heard)) or "nobody"
+        out.check(heard == set(peers), f"{first}'s broadcast reaches {hearers}, and no one else")
+
+
+def _show_tags(
+    guests: Guests, vlans: dict[str, int], frames: list[probes.Frame], out: Narrator
+) -> None:
+    out.heading("Meanwhile, a capture on the trunk saw these 802.1Q tags")
+    for name, members in guests.items():
+        macs = {guest.mac for guest in members}
+        tags = Counter(frame.vlan for frame in frames if frame.source in macs)
+        seen = ", ".join(f"{count} frames on VLAN {vlan}" for vlan, count in tags.items())
+        claim = f"From {name}: {seen or 'no frames'}. The API says VLAN {vlans[name]}"
+        out.check(set(tags) == {vlans[name]}, claim)

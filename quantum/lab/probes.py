@@ -1,0 +1,170 @@
+"""Real packets: sending them from one place, and seeing where they arrive."""
+
+import os
+import re
+import socket
+import struct
+import subprocess
+import threading
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import NamedTuple, Self
+
+from quantum.lab.errors import LabError
+from quantum.lab.places import Place
+from quantum.lab.processes import wait_until
+
+_ETH_P_ALL = 0x0003
+_ETH_P_EXPERIMENT = 0x88B5
+_SO_RCVBUFFORCE = 33
+_SOL_PACKET = 263
+_PACKET_AUXDATA = 8
+_TP_STATUS_VLAN_VALID = 0x10
+
+
+def ping(source: Place, address: str, *, seconds: int = 10, size: int | None = None) -> bool:
+    """Whether a reply comes in time. A `size` is sent unfragmented."""
+    sizing = ["-M", "do", "-s", str(size)] if size else []
+    timing = ["-c", "1", "-i", "0.2", "-w", str(seconds)]
+    return source.run("ping", "-nq", *timing, *sizing, address, check=False).returncode == 0
+
+
+def tcp(
+    source: Place, target: Place, address: str, *, size: int = 1 << 18, seconds: float = 10
+) -> bool:
+    """Whether random bytes that `source` sends to `address` reach `target` intact."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    sent = os.urandom(size)
+    with target.socket(family) as listener, source.socket(family) as client:
+        listener.settimeout(seconds)
+        client.settimeout(seconds)
+        listener.bind(("", 0))
+        listener.listen()
+        try:
+            client.connect((address, listener.getsockname()[1]))
+            with listener.accept()[0] as server, ThreadPoolExecutor(1) as sender:
+                server.settimeout(seconds)
+                sender.submit(client.sendall, sent)
+                with server.makefile("rb") as received:
+                    return received.read(size) == sent
+        except OSError:
+            return False
+
+
+class Frame(NamedTuple):
+    source: str
+    destination: str
+    vlan: int | None
+    ethertype: int
+    payload: bytes
+
+
+class Capture:
+    """Within a `with` block, gathers the frames that cross a device, in both directions."""
+
+    def __init__(self, place: Place, device: str) -> None:
+        self._place = place
+        self._device = device
+        self._frames: list[Frame] = []
+
+    def __enter__(self) -> list[Frame]:
+        """The list is filled when the block ends, and by `read`."""
+        with ExitStack() as undo:
+            self._socket = undo.enter_context(self._place.socket(socket.AF_PACKET, socket.SOCK_RAW))
+            self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 32 << 20)
+            self._socket.setsockopt(_SOL_PACKET, _PACKET_AUXDATA, 1)
+            self._socket.bind((self._device, _ETH_P_ALL))
+            self._socket.setblocking(False)
+            undo.pop_all()
+        return self._frames
+
+    def __exit__(self, *exception: object) -> None:
+        with self._socket:
+            self.read()
+
+    def read(self) -> list[Frame]:
+        """All the frames so far."""
+        with suppress(BlockingIOError):
+            while True:
+                data, notes, _, _ = self._socket.recvmsg(1 << 16, 64)
+                self._frames.append(_frame(data, notes[0][2]))
+        return self._frames
+
+
+def _frame(data: bytes, auxiliary: bytes) -> Frame:
+    """A tag is either still in the frame or, once the kernel has parsed it, beside it."""
+    status, tag = struct.unpack_from("=I12xH", auxiliary)
+    vlan, body = None, data[12:]
+    if status & _TP_STATUS_VLAN_VALID:
+        vlan = tag & 0xFFF
+    elif body[:2] == b"\x81\x00":
+        vlan, body = int.from_bytes(body[2:4]) & 0xFFF, body[4:]
+    return Frame(data[6:12].hex(":"), data[:6].hex(":"), vlan, int.from_bytes(body[:2]), body[2:])
+
+
+def broadcast(
+    source: Place, among: Collection[Place], expect: Collection[Place] = ()
+) -> set[Place]:
+    """Which of `among` hear a broadcast on eth0. It is repeated until those to `expect` have."""
+    mark = os.urandom(46)
+    with ExitStack() as stack:
+        captures = {place: Capture(place, "eth0") for place in among}
+        for capture in captures.values():
+            stack.enter_context(capture)
+        sender = stack.enter_context(source.socket(socket.AF_PACKET, socket.SOCK_DGRAM))
+
+        def heard() -> set[Place]:
+            sender.sendto(mark, ("eth0", _ETH_P_EXPERIMENT, 0, 0, b"\xff" * 6))
+            return {
+                place
+                for place, capture in captures.items()
+                if any(mark in frame.payload for frame in capture.read())
+            }
+
+        wait_until(lambda: heard() >= set(expect), 10)
+        # A frame that leaks may take a slower path than one that belongs.
+        wait_until(lambda: heard() > set(expect), 0.3)
+        return heard()
+
+
+class Stream:
+    """Within a `with` block, pings every 10 ms. Afterwards `lost` counts the unanswered."""
+
+    def __init__(self, source: Place, address: str) -> None:
+        self._source = source
+        self._address = address
+        self._answered: set[int] = set()
+        self.lost = 0
+
+    def __enter__(self) -> Self:
+        if not ping(self._source, self._address):
+            raise LabError(f"{self._source} does not reach {self._address} to begin with.")
+        # Sequence numbers have 16 bits, which is ten minutes' worth.
+        command = ["ping", "-n", "-i", "0.01", "-c", "65000", self._address]
+        self._ping = self._source.popen(*command, stdout=subprocess.PIPE, text=True)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        self.wait(1)
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        try:
+            if kind is None:
+                self.wait()  # Or an outage that lasted to the end would not show as a gap.
+        finally:
+            self._ping.kill()
+            self._reader.join()
+        self.lost = max(self._answered) - len(self._answered)
+
+    def wait(self, replies: int = 20) -> None:
+        """Return after this many more replies."""
+        goal = len(self._answered) + replies
+        if not wait_until(lambda: len(self._answered) >= goal, 30):
+            raise LabError(f"{self._address} has stopped answering {self._source}.")
+
+    def _read(self) -> None:
+        with self._ping:
+            for line in self._ping.stdout or ():
+                if reply := re.search(r"bytes from .* icmp_seq=(\d+)", line):
+                    self._answered.add(int(reply[1]))

@@ -1,0 +1,108 @@
+"""A pytest plugin: labs for the tests that send real packets. docs/lab.md shows how to use it."""
+
+import os
+import signal
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+
+from quantum.lab import kernel, processes
+from quantum.lab.cloud import Lab
+
+PATIENCE = processes.PATIENCE
+
+_LOG_MARKS = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--switch", choices=kernel.SWITCHES, default="ovs", help="the labs' switch")
+    parser.addoption(
+        "--datapath",
+        choices=kernel.DATAPATHS,
+        help="Open vSwitch's datapath (default: the kernel's, if it has one)",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "wire: sends real packets through the --switch")
+    config.addinivalue_line("markers", "smoke: one of the few wire tests for an emulated machine")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed:
+        for lab, earlier in item.stash.get(_LOG_MARKS, []):
+            for log in _logs(lab):
+                lines = (
+                    log.read_bytes()[earlier.get(log, 0) :].decode(errors="replace").splitlines()
+                )
+                if lines:
+                    report.sections.append(
+                        (f"{log.parent.name} {log.name}", "\n".join(lines[-40:]))
+                    )
+    return report
+
+
+@pytest.fixture(scope="session")
+def switch(request):
+    return request.config.getoption("--switch")
+
+
+@pytest.fixture(scope="session")
+def lab_options(request, switch):
+    """`Lab.up`'s keywords for the switch and datapath under test."""
+    assert os.geteuid() == 0, "tests that use a lab need root"
+    return {"switch": switch, "datapath": request.config.getoption("--datapath")}
+
+
+@pytest.fixture(scope="session")
+def shared_lab(tmp_path_factory, lab_options):
+    with Lab.up(tmp_path_factory.mktemp("lab"), **lab_options) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(request, shared_lab):
+    """A lab of two hosts, all running and empty. Undo what you change behind its back."""
+    _report_logs(request, shared_lab)
+    yield shared_lab
+    _empty(shared_lab)
+
+
+@pytest.fixture
+def new_lab(request, tmp_path, lab_options):
+    """Starts labs of this test's own. It takes `Lab.up`'s keywords."""
+    numbers = count(1)
+    with ExitStack() as labs:
+
+        def start(**options):
+            folder = tmp_path / f"lab{next(numbers)}"
+            lab = labs.enter_context(Lab.up(folder, **{**lab_options, **options}))
+            _report_logs(request, lab)
+            return lab
+
+        yield start
+
+
+def _logs(lab):
+    return sorted(lab.folder.glob("places/*/*.log"))
+
+
+def _report_logs(request, lab):
+    """If the test fails, show what the lab logs from now on."""
+    sizes = {log: log.stat().st_size for log in _logs(lab)}
+    request.node.stash.setdefault(_LOG_MARKS, []).append((lab, sizes))
+
+
+def _empty(lab):
+    for machine in (lab.server, *lab.hosts):
+        for part in machine.parts:
+            part.signal(signal.SIGCONT)
+        machine.start()
+    for guest in lab.guests:
+        guest.remove()
+    for kind in ("port", "network"):
+        for resource in lab.api.list(kind):
+            lab.api.delete(kind, resource["id"])
