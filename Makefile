@@ -27,7 +27,7 @@ demo: ## build a small cloud, show real packets, clean up
 test: setup lint test-native test-linuxbridge test-kernel-ovs ## lint, then the three stages below
 
 test-native: setup ## every test, with Open vSwitch on its userspace datapath
-	scripts/as-root.sh $(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	scripts/as-root.sh $(BIN)/pytest -n auto --maxprocesses 4 --datapath=netdev $(ARGS)
 
 test-linuxbridge: setup ## the packet tests on Linux bridges
 	scripts/with-module.sh 8021q $(WIRE) -m wire --switch linuxbridge $(ARGS)

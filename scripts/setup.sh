@@ -18,6 +18,8 @@ VERSIONS=(3.13 3.12 3.11)
 LAB=(ip:iproute2 ping:iputils-ping nft:nftables mount:mount unshare:util-linux)
 OVS=(ovs-vswitchd:openvswitch-switch)
 POSTGRESQL=('/usr/lib/postgresql/*/bin/initdb:postgresql')
+LINT=(shellcheck:shellcheck)
+TESTS=(ethtool:ethtool git:git tcpdump:tcpdump)
 
 version_of() { "$1" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null; }
 supported() { [[ " ${VERSIONS[*]} " == *" $(version_of "$1") "* ]]; }
@@ -89,10 +91,9 @@ case $job in
         kind=run tools=("${LAB[@]}")
         kernel_has 8021q || tools+=("${OVS[@]}")
         ;;
-    lint) kind=dev tools=(shellcheck:shellcheck) ;;
-    test) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}" git:git shellcheck:shellcheck
-        ethtool:ethtool tcpdump:tcpdump) ;;
-    bench) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}") ;;
+    lint) kind=dev tools=("${LINT[@]}") ;;
+    test) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}" "${LINT[@]}" "${TESTS[@]}") ;;
+    bench) kind=run tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}") ;;
     *) die "usage: $0 demo|lint|test|bench" ;;
 esac
 
