@@ -1,0 +1,54 @@
+"""Puts an agent together from its config file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from quantum import loader
+from quantum.cli.logs import start_logging
+from quantum.client import Client
+from quantum.config import Config
+from quantum.errors import ConfigError, LoadError
+from quantum.model import Host
+from quantum.model.hoststate import MAX_WAIT_SECONDS
+from quantum_agents.loop import Agent
+from quantum_agents.settings import AgentSettings
+from quantum_agents.store import Store
+from quantum_agents.switch import Switch
+
+_SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
+
+
+def assemble(path: Path, say: Callable[[str], None]) -> Agent:
+    config = Config.read(path)
+    settings = config.section("agent", AgentSettings)
+    try:
+        kind: type[Switch] = loader.load(loader.SWITCHES, settings.switch, Switch)
+    except LoadError as error:
+        raise config.error("agent", "switch", str(error)) from None
+    config.refuse_other_sections("agent", [settings.switch])
+    uplinks = {name: str(device) for name, device in settings.uplinks.items()}
+    switch = kind(config.section(settings.switch, kind.Settings), uplinks)
+
+    ca: Path | str | None = settings.ca_certificate or None
+    if ca and "-----BEGIN" not in settings.ca_certificate:
+        ca = path.parent / Path(ca).expanduser()
+    try:
+        client = Client(settings.server, settings.token, ca=ca, timeout=_SILENCE_SECONDS)
+    except ConfigError as error:
+        raise config.error("agent", None, str(error)) from None
+
+    offer = switch.offer()
+    host = Host(
+        name=settings.host,
+        hypervisor=settings.hypervisor,
+        switch=settings.switch,
+        uplinks=uplinks,
+        vif_type=offer.vif_type,
+        bridge=offer.bridge,
+        vif_details=offer.vif_details,
+    )
+    start_logging(settings.log_level)
+    store = Store(settings.state_dir, host.name)
+    return Agent(
+        host, switch, client, store, lambda: say(f"Quantum's agent is ready on {host.name}")
+    )

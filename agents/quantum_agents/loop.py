@@ -1,0 +1,126 @@
+"""The agent's main loop."""
+
+import logging
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from quantum.client import Client
+from quantum.model import Host
+from quantum.model.hoststate import HostState, HostUpdate
+from quantum_agents.reconciler import Reconciler
+from quantum_agents.server import Reporter, Watcher
+from quantum_agents.store import Store
+from quantum_agents.switch import Switch, SwitchUnavailable
+
+log = logging.getLogger(__name__)
+
+AUDIT_SECONDS = (
+    5  # Each audit runs a program or two, which at this pace costs about 0.2% of a core.
+)
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.02, 0.5
+_STEPS_BETWEEN_REPORTS = 5  # More than one change takes, so only a storm is reported half-way.
+
+
+class Agent:
+    """Only the thread that calls `run` touches the switch. The others leave it calls to make."""
+
+    def __init__(
+        self, host: Host, switch: Switch, client: Client, store: Store, ready: Callable[[], None]
+    ) -> None:
+        self._host = host
+        self._switch = switch
+        self._client = client
+        self._store = store
+        self._ready: Callable[[], None] | None = ready
+        self._reconciler = Reconciler(switch)
+        self._reporter = Reporter(client, host.name, store)
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._doorbell = -1
+        self._server_tried = False
+        self._problems: tuple[str, ...] = ()
+
+    def run(self) -> NoReturn:
+        saved = self._store.open()
+        self._switch.start()
+        if saved is not None:
+            self._reconciler.want(saved)
+        self._publish()
+        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        watcher = Watcher(
+            self._client,
+            self._host,
+            self._store,
+            registered=self._reporter.registered,
+            heard=lambda state, update: self._post(partial(self._hear, state, update)),
+            failed=lambda: self._post(self._note_try),
+        )
+        for task in (watcher.run, self._reporter.run):
+            threading.Thread(target=self._supervise, args=[task], daemon=True).start()
+
+        next_audit = time.monotonic() + AUDIT_SECONDS
+        pause = _FIRST_RETRY_SECONDS
+        while True:
+            self._take_calls()
+            try:
+                if time.monotonic() >= next_audit:
+                    next_audit = time.monotonic() + AUDIT_SECONDS
+                    self._reconciler.audit()
+                busy = all(self._reconciler.step() for _ in range(_STEPS_BETWEEN_REPORTS))
+                pause = _FIRST_RETRY_SECONDS
+                self._publish()
+                if busy:
+                    continue
+                if self._ready and self._server_tried:
+                    self._ready()
+                    self._ready = None
+                self._switch.wait(self._doorbell, max(0, next_audit - time.monotonic()))
+            except SwitchUnavailable as error:
+                self._publish(str(error))
+                time.sleep(pause)
+                pause = min(pause * 2, _LAST_RETRY_SECONDS)
+
+    def _publish(self, outage: str = "") -> None:
+        problems = tuple(filter(None, [outage, self._store.problem, *self._reconciler.problems]))
+        for problem in problems:
+            if problem not in self._problems:
+                log.error("%s", problem)
+        if self._problems and not problems:
+            log.info("The host's problems are over.")
+        self._problems = problems
+        self._reporter.tell(replace(self._reconciler.report(), problems=problems))
+
+    def _hear(self, state: HostState, update: HostUpdate) -> None:
+        self._reconciler.want(state, update)
+        self._note_try()
+
+    def _note_try(self) -> None:
+        self._server_tried = True
+
+    def _post(self, call: Callable[[], None]) -> None:
+        self._calls.put(call)
+        os.eventfd_write(self._doorbell, 1)
+
+    def _take_calls(self) -> None:
+        with suppress(BlockingIOError):
+            os.eventfd_read(self._doorbell)
+        while not self._calls.empty():
+            self._calls.get()()
+
+    def _supervise(self, task: Callable[[], None]) -> None:
+        """An agent that lost a thread would look healthy and do nothing, so it ends instead."""
+        try:
+            task()
+        except Exception as error:
+            self._post(partial(_raise, error))
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -1,0 +1,198 @@
+"""Decides which device is which port's. Nothing here does I/O."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from quantum.model.hoststate import HostNetwork, HostPort, Stray
+from quantum.model.resources import tap_name
+from quantum_agents.switch import Device, Wiring
+
+T = TypeVar("T")
+Clue = tuple[str, str]
+
+_PORT_TAP = re.compile(r"tap[0-9a-f]{8}-[0-9a-f]{2}")
+_SEGMENT_BRIDGE = re.compile(r"qb[0-9a-f]{12}")
+
+
+def port_clues(port: HostPort) -> set[Clue]:
+    mac = port.mac_address.lower()
+    return {("id", port.id), ("name", tap_name(port.id)), ("mac", mac), ("mac", "fe" + mac[2:])}
+
+
+def device_clues(device: Device) -> set[Clue]:
+    clues = {("id", device.iface_id), ("id", device.last_port), ("mac", device.mac_address)}
+    return {("name", device.name), *(clue for clue in clues if clue[1])}
+
+
+class Index(Generic[T]):
+    """Ports or devices, by their key and by each clue that could tie one to the other."""
+
+    def __init__(self, clues: Callable[[T], set[Clue]]) -> None:
+        self.clues = clues
+        self.items: dict[str, T] = {}
+        self._keys: dict[Clue, set[str]] = {}
+
+    def put(self, key: str, item: T | None) -> set[Clue]:
+        """Add, replace or remove an item. Returns the clues that it had and has."""
+        old = self.clues(self.items.pop(key)) if key in self.items else set()
+        for clue in old:
+            self._keys[clue].discard(key)
+            if not self._keys[clue]:
+                del self._keys[clue]
+        if item is None:
+            return old
+        self.items[key] = item
+        for clue in (new := self.clues(item)):
+            self._keys.setdefault(clue, set()).add(key)
+        return old | new
+
+    def having(self, clue: Clue) -> set[str]:
+        return self._keys.get(clue, set())
+
+
+def concerned(
+    clues: Iterable[Clue], ports: Index[HostPort], devices: Index[Device]
+) -> tuple[list[HostPort], list[Device]]:
+    """All that a change to these clues can affect. Placing it alone gives what placing all does."""
+    seen = set(clues)
+    queue = list(seen)
+
+    def follow(index: Index[T], clue: Clue, found: dict[str, T]) -> None:
+        for key in index.having(clue) - found.keys():
+            found[key] = index.items[key]
+            queue.extend(more := index.clues(found[key]) - seen)
+            seen.update(more)
+
+    some_ports: dict[str, HostPort] = {}
+    some_devices: dict[str, Device] = {}
+    while queue:
+        clue = queue.pop()
+        follow(ports, clue, some_ports)
+        follow(devices, clue, some_devices)
+    return list(some_ports.values()), list(some_devices.values())
+
+
+def unusable(networks: Mapping[str, HostNetwork], types: Collection[str]) -> dict[str, str]:
+    """Why a switch that carries segments of these types must not be given a network, by its id."""
+    reasons = {}
+    for network in networks.values():
+        segment = network.segment
+        if segment.network_type not in types:
+            reasons[network.id] = (
+                f"This host's switch cannot wire a segment of type '{segment.network_type}'. "
+                f"It can wire: {', '.join(sorted(types))}."
+            )
+        elif segment.network_type == "vlan" and not 1 <= (segment.segmentation_id or 0) <= 4094:
+            reasons[network.id] = f"The network's VLAN, {segment.segmentation_id}, is not 1-4094."
+        elif not _SEGMENT_BRIDGE.fullmatch(segment.bridge):
+            reasons[network.id] = f"The id of the network's segment, {segment.id!r}, is no UUID."
+    return reasons
+
+
+class Placement(Struct):
+    wirings: dict[str, Wiring] = {}
+    """By device."""
+    refusals: dict[str, str] = {}
+    """Why each other port gets no device."""
+    strays: dict[str, Stray] = {}
+
+
+def place(
+    ports: Iterable[HostPort],
+    devices: Iterable[Device],
+    networks: Mapping[str, HostNetwork],
+    unusable: Mapping[str, str],
+) -> Placement:
+    """Give each port at most one device. In any doubt a device gets no port."""
+    index = Index(port_clues)
+    for port in ports:
+        index.put(port.id, port)
+    placement = Placement()
+    claims: dict[str, list[Device]] = defaultdict(list)
+    near_misses: dict[str, str] = {}
+
+    def turn_away(device: Device, port_ids: Iterable[str], why: str) -> None:
+        reason = f"{device.name} {why}."
+        near_misses.update(dict.fromkeys(port_ids, reason))
+        if device.attached:
+            placement.strays[device.name] = Stray(
+                device=device.name, mac_address=device.mac_address, reason=reason
+            )
+
+    for device in sorted(devices, key=lambda device: device.name):
+        matches = sorted(_matches(device, index))
+        if why := _objection(device, [index.items[match] for match in matches], networks):
+            turn_away(device, matches, why)
+        else:
+            claims[matches[0]].append(device)
+
+    for port in index.items.values():
+        rivals = claims[port.id]
+        # A newcomer must not be able to cut off a guest that is running.
+        best = [device for device in rivals if device.last_port == port.id] or rivals
+        winner = best[0] if len(best) == 1 else None
+        for device in rivals:
+            if device is not winner:
+                others = ", ".join(rival.name for rival in rivals if rival is not device)
+                why = f"claims port {port.id}, and so does {others}. Remove all but one"
+                turn_away(device, [port.id], why)
+        if reason := _closed(port, networks, unusable):
+            placement.refusals[port.id] = reason
+        elif winner is None:
+            placement.refusals[port.id] = near_misses.get(port.id) or (
+                f"No device for this port is on the host yet. Plug one named {tap_name(port.id)}."
+            )
+        else:
+            network = networks[port.network_id]
+            placement.wirings[winner.name] = Wiring(
+                port_id=port.id,
+                mac_address=port.mac_address.lower(),
+                segment=network.segment,
+                mtu=network.mtu,
+            )
+    return placement
+
+
+def _matches(device: Device, ports: Index[HostPort]) -> set[str]:
+    by_id = ports.having(("id", device.iface_id))
+    by_name = ports.having(("name", device.name))
+    if by_id:
+        return by_id if by_id <= by_name else by_id | by_name
+    # A device named for one port is never another's, whatever its MAC. An unknown iface-id
+    # proves nothing, as libvirt invents one when it is given none.
+    named = by_name or _PORT_TAP.fullmatch(device.name)
+    found = by_name if named else ports.having(("mac", device.mac_address))
+    last = ports.having(("id", device.last_port))
+    return last if last and (last <= found or not (found or named or device.iface_id)) else found
+
+
+def _objection(device: Device, ports: list[HostPort], networks: Mapping[str, HostNetwork]) -> str:
+    if device.barred:
+        return device.barred
+    if not ports:
+        return "matches no port that is bound to this host, by iface-id, name or MAC"
+    if len(ports) > 1:
+        return f"matches several ports ({', '.join(port.id for port in ports)}), so it gets none"
+    network = networks.get(ports[0].network_id)
+    if network and device.segment_bridge not in ("", network.segment.bridge):
+        return (
+            f"is on {device.segment_bridge}, another network's bridge. "
+            f"Port {ports[0].id} belongs on {network.segment.bridge}"
+        )
+    return ""
+
+
+def _closed(
+    port: HostPort, networks: Mapping[str, HostNetwork], unusable: Mapping[str, str]
+) -> str:
+    if port.network_id not in networks:
+        return f"The server did not describe network {port.network_id} to this host."
+    if not port.admin_state_up:
+        return "The port is cut off, as its admin_state_up is false."
+    if not networks[port.network_id].admin_state_up:
+        return "The port is cut off, as its network's admin_state_up is false."
+    return unusable.get(port.network_id, "")

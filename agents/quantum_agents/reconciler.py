@@ -1,0 +1,166 @@
+"""Keeps a switch in step with the wanted state, and says what came of it."""
+
+import logging
+from collections.abc import Iterable
+
+from quantum.model.hoststate import HostState, HostUpdate, PortReport, Report, Stray
+from quantum_agents.placement import (
+    Clue,
+    Index,
+    Placement,
+    concerned,
+    device_clues,
+    place,
+    port_clues,
+    unusable,
+)
+from quantum_agents.switch import Fabric, Outcome, Plan, Switch
+
+log = logging.getLogger(__name__)
+
+
+class Reconciler:
+    """Changes only mark what needs another look, and `step` looks. Start-up marks everything."""
+
+    def __init__(self, switch: Switch) -> None:
+        self._switch = switch
+        self._state: HostState | None = None
+        self._unusable: dict[str, str] = {}
+        self._ports = Index(port_clues)
+        self._devices = Index(device_clues)
+        self._fabric = Fabric()
+
+        self._dirty: set[Clue] = set()
+        self._gone: set[str] = set()
+        self._networks_dirty = False
+        self._unsettled: set[str] = set()
+        """Devices that failed, or are on their way."""
+        self._overdue: set[str] = set()
+
+        self._statuses: dict[str, PortReport] = {}
+        self._unreported: set[str] = set()
+        self._strays: dict[str, Stray] = {}
+
+    def want(self, state: HostState, update: HostUpdate | None = None) -> None:
+        """Aim for `state`, which `update` led to."""
+        before, self._state = self._state, state
+        if before is None or update is None or update.complete:
+            self._statuses.clear()
+            self._put_ports(self._ports.items.keys() | state.ports.keys(), state)
+            self._networks_dirty = True
+        else:
+            self._put_ports([*(port.id for port in update.ports), *update.removed_ports], state)
+            named = [*(network.id for network in update.networks), *update.removed_networks]
+            changed = {id for id in named if before.networks.get(id) != state.networks.get(id)}
+            self._mark_ports_of(changed & before.networks.keys())
+            self._networks_dirty |= bool(changed)
+        if self._networks_dirty:
+            self._unusable = unusable(state.networks, self._switch.network_types)
+
+    def audit(self) -> None:
+        """Look for silent damage, and try again whatever has not worked."""
+        if self._state is None:
+            return
+        self._switch.audit()
+        self._overdue = set(self._unsettled)
+        self._dirty.update(("name", name) for name in self._unsettled)
+        self._networks_dirty |= bool(self._fabric.faults or self._fabric.problems)
+
+    def step(self) -> bool:
+        """Observe, plan and apply once. False if there was nothing to do."""
+        changes = self._switch.observe()
+        for name, device in changes.devices.items():
+            self._dirty |= self._devices.put(name, device)
+            if device is None:
+                self._gone.add(name)
+        self._networks_dirty |= changes.fabric
+        if self._state is None:  # Not knowing what is wanted is not the same as wanting nothing.
+            return False
+        if not (self._dirty or self._gone or self._networks_dirty):
+            return False
+        try:
+            self._apply(self._state)
+        except BaseException:
+            self._put_ports(list(self._ports.items), self._state)
+            self._dirty.update(("name", name) for name in self._devices.items)
+            self._networks_dirty = True
+            raise
+        return True
+
+    def report(self) -> Report:
+        """The ports whose status has changed since the last call, and all the rest of the news."""
+        ports = tuple(self._statuses[id] for id in self._unreported if id in self._statuses)
+        self._unreported.clear()
+        for port in ports:
+            log.info("Port %s: %s", port.port_id, "wired." if port.wired else port.reason)
+        if self._state is None or self._networks_dirty:
+            return Report(ports=ports)
+        return Report(
+            ports=ports,
+            released=tuple(
+                release.id
+                for release in self._state.releases
+                if release.segment.bridge not in self._fabric.carried
+            ),
+            strays=tuple(self._strays[name] for name in sorted(self._strays)),
+        )
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self._fabric.problems
+
+    def _apply(self, state: HostState) -> None:
+        networks = None
+        if self._networks_dirty:
+            networks = {id: net for id, net in state.networks.items() if id not in self._unusable}
+            self._dirty.update(("name", name) for name in self._unsettled)
+        ports, devices = concerned(self._dirty, self._ports, self._devices)
+        placement = place(ports, devices, state.networks, self._unusable)
+        names = self._gone | {device.name for device in devices}
+        plan = Plan(
+            networks=networks, devices={name: placement.wirings.get(name) for name in sorted(names)}
+        )
+        outcome = self._switch.apply(plan)
+
+        self._dirty, self._gone, self._networks_dirty = set(), set(), False
+        if fabric := outcome.fabric:
+            self._mark_ports_of(
+                {id for id, _ in fabric.faults.items() ^ self._fabric.faults.items()}
+            )
+            self._fabric = fabric
+        self._unsettled -= names
+        self._unsettled |= outcome.failures.keys() | (placement.wirings.keys() - outcome.wired)
+        self._overdue &= self._unsettled
+        for name in names:
+            known = self._strays.pop(name, None)
+            if stray := placement.strays.get(name):
+                self._strays[name] = stray
+                if stray != known:
+                    log.warning("Stray device: %s", stray.reason)
+        self._note_statuses(placement, outcome)
+
+    def _note_statuses(self, placement: Placement, outcome: Outcome) -> None:
+        reasons = dict(placement.refusals)
+        for name, wiring in placement.wirings.items():
+            fault = self._fabric.faults.get(self._ports.items[wiring.port_id].network_id, "")
+            if fault or name in outcome.wired or name in outcome.failures:
+                reasons[wiring.port_id] = fault or outcome.failures.get(name, "")
+            elif name in self._overdue:
+                reasons[wiring.port_id] = f"The switch has not finished attaching {name}."
+        for id, reason in reasons.items():
+            binding_id = self._ports.items[id].binding_id
+            status = PortReport(port_id=id, binding_id=binding_id, wired=not reason, reason=reason)
+            if self._statuses.get(id) != status:
+                self._statuses[id] = status
+                self._unreported.add(id)
+
+    def _put_ports(self, ids: Iterable[str], state: HostState) -> None:
+        for id in ids:
+            self._dirty |= self._ports.put(id, state.ports.get(id))
+            if id not in state.ports:
+                self._statuses.pop(id, None)
+
+    def _mark_ports_of(self, network_ids: set[str]) -> None:
+        if network_ids:
+            ports = self._ports.items.values()
+            self._dirty.update(("id", port.id) for port in ports if port.network_id in network_ids)

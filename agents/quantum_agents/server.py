@@ -1,0 +1,168 @@
+"""The agent's two conversations with the server. Each has a thread, so neither delays a tap."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from itertools import islice
+from typing import NoReturn
+from urllib.parse import quote
+
+from quantum.client import Client
+from quantum.errors import AgentNotFound, QuantumError, Unreachable
+from quantum.model import Host
+from quantum.model.hoststate import (
+    MAX_REPORT_ITEMS,
+    MAX_WAIT_SECONDS,
+    HostState,
+    HostUpdate,
+    PortReport,
+    Receipt,
+    Report,
+    Stray,
+)
+from quantum_agents.store import Store
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS = 0.1
+_LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
+
+
+class _Retry:
+    """Waits longer after each failure, and logs each cause once."""
+
+    def __init__(self, task: str) -> None:
+        self._task = task
+        self._cause = ""
+        self._seconds = _FIRST_RETRY_SECONDS
+
+    def failed(self, error: QuantumError) -> None:
+        if str(error) != self._cause:
+            self._cause = str(error)
+            log.warning("Cannot %s, and will keep trying. %s", self._task, error)
+        # The spread keeps a cloud's agents from all coming back in the same instant.
+        time.sleep(self._seconds * random.uniform(0.5, 1))
+        self._seconds = min(self._seconds * 2, _LAST_RETRY_SECONDS)
+
+    def succeeded(self) -> None:
+        if self._cause:
+            log.info("Can %s again.", self._task)
+        self._cause, self._seconds = "", _FIRST_RETRY_SECONDS
+
+
+class Reporter:
+    """Sends the latest news of each port, and a heartbeat when there is none."""
+
+    def __init__(self, client: Client, host: str, store: Store) -> None:
+        self._client = client
+        self._path = f"/hosts/{quote(host, safe='')}/reports"
+        self._store = store
+        self._wakeup = threading.Condition()
+        self._heartbeat_seconds: float | None = None
+        self._due = False
+        self._ports: dict[str, PortReport] = {}
+        self._released: tuple[str, ...] = ()
+        self._strays: tuple[Stray, ...] | None = None
+        self._problems: tuple[str, ...] = ()
+
+    def registered(self, receipt: Receipt) -> None:
+        with self._wakeup:
+            self._heartbeat_seconds = receipt.heartbeat_seconds
+            self._wakeup.notify()
+
+    def tell(self, news: Report) -> None:
+        with self._wakeup:
+            self._ports.update((port.port_id, port) for port in news.ports)
+            strays = self._strays if news.strays is None else news.strays
+            rest = (news.released, strays, news.problems or ())
+            if news.ports or rest != (self._released, self._strays, self._problems):
+                self._released, self._strays, self._problems = rest
+                self._due = True
+                self._wakeup.notify()
+
+    def run(self) -> NoReturn:
+        retry = _Retry("report to the server")
+        with self._wakeup:
+            self._wakeup.wait_for(lambda: self._heartbeat_seconds is not None)
+        while True:
+            try:
+                self._send_one()
+            except QuantumError as error:
+                self._due = True
+                retry.failed(error)
+            else:
+                retry.succeeded()
+
+    def _send_one(self) -> None:
+        with self._wakeup:
+            if not self._due:
+                self._wakeup.wait(self._heartbeat_seconds)
+            self._due = len(self._ports) > MAX_REPORT_ITEMS
+            ports = tuple(islice(self._ports.values(), MAX_REPORT_ITEMS))
+            released, strays, problems = self._released, self._strays, self._problems
+        # A VLAN is given up only once no reboot could bring it back from the saved state.
+        saved = self._store.flush()
+        report = Report(
+            ports=ports,
+            released=released[:MAX_REPORT_ITEMS] if saved else (),
+            strays=strays and strays[:MAX_REPORT_ITEMS],
+            problems=problems[:MAX_REPORT_ITEMS],
+        )
+        receipt = self._client.request("POST", self._path, report, reply=Receipt)
+        with self._wakeup:
+            self._heartbeat_seconds = receipt.heartbeat_seconds
+            for port in ports:
+                if self._ports[port.port_id] is port:
+                    del self._ports[port.port_id]
+
+
+class Watcher:
+    """Registers the host, and hands on each state that the server gives, once it is saved."""
+
+    def __init__(
+        self,
+        client: Client,
+        host: Host,
+        store: Store,
+        *,
+        registered: Callable[[Receipt], None],
+        heard: Callable[[HostState, HostUpdate], None],
+        failed: Callable[[], None],
+    ) -> None:
+        self._client = client
+        self._host = host
+        self._path = f"/hosts/{quote(host.name, safe='')}"
+        self._store = store
+        self._registered = registered
+        self._heard = heard
+        self._failed = failed
+        self._state: HostState | None = None
+
+    def run(self) -> NoReturn:
+        retry = _Retry("get this host's state")
+        while True:
+            try:
+                self._watch_once()
+            except QuantumError as error:
+                if isinstance(error, AgentNotFound):
+                    self._state = None
+                self._failed()
+                retry.failed(error)
+            else:
+                retry.succeeded()
+
+    def _watch_once(self) -> None:
+        before = self._state
+        if before is None:
+            self._registered(self._client.request("PUT", self._path, self._host, reply=Receipt))
+        query = {"cursor": before.cursor, "wait": MAX_WAIT_SECONDS} if before else None
+        update = self._client.request("GET", f"{self._path}/state", reply=HostUpdate, query=query)
+        if before is None and not update.complete:
+            raise Unreachable("The server gave a part of the state when asked for all of it.")
+        state = self._state = (before or HostState()).updated(update)
+        named = update.networks or update.ports or update.removed_networks or update.removed_ports
+        if before is None or update.complete or named or state.releases != before.releases:
+            self._store.record(state, update)
+            self._heard(state, update)

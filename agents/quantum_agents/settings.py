@@ -1,0 +1,50 @@
+"""The `[agent]` section of the config file."""
+
+import re
+import socket
+from pathlib import Path
+from typing import Self
+
+from msgspec import field
+
+from quantum.cli.logs import Level
+from quantum.hints import shown
+from quantum.model import Secret, Settings
+
+# The kernel's rule, less what is not printable ASCII.
+_DEVICE_NAME = re.compile(r"(?!\.\.?$)(?:(?![/:%])[!-~]){1,15}")
+
+
+class DeviceName(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not _DEVICE_NAME.fullmatch(text):
+            raise ValueError(
+                f"{shown(text)} cannot be a device's name, "
+                "which has 1 to 15 characters and no space, '/', ':' or '%'"
+            )
+        return cls(text)
+
+
+class AgentSettings(Settings, frozen=True):
+    server: str
+    token: Secret
+    host: str = field(default_factory=socket.gethostname)
+    switch: str = "linuxbridge"
+    state_dir: Path = Path("/var/lib/quantum-agent")
+    uplinks: dict[str, DeviceName] = field(default_factory=dict)
+    ca_certificate: str = ""
+    hypervisor: str = "libvirt"
+    log_level: Level = "info"
+
+    def __post_init__(self) -> None:
+        for key in ("server", "token", "host", "switch", "hypervisor"):
+            value = getattr(self, key)
+            if not value or re.search(r"\s", value):
+                raise ValueError(f"{key} must be one word, with any comment on a line of its own")
+        devices = list(self.uplinks.values())
+        if shared := [device for device in devices if devices.count(device) > 1]:
+            raise ValueError(
+                f"uplinks gives {shared[0]} to two physical networks, whose VLANs would then be "
+                "joined. Give each its own device"
+            )

@@ -1,0 +1,131 @@
+"""The agent's state folder, which holds the last state that the server gave.
+
+The file is JSON lines: a snapshot, then each update since. An update is appended before it is
+acted on, so a killed agent never restarts from a state older than its switch. That costs no fsync;
+`flush` comes later, before the server is told anything.
+"""
+
+import fcntl
+import os
+import threading
+from pathlib import Path
+
+import msgspec
+
+from quantum.errors import ConfigError
+from quantum.files import write_atomically
+from quantum.model.hoststate import HostState, HostUpdate
+
+FORMAT = 1
+_SLACK_BYTES = 64 * 1024  # So that a small snapshot is not rewritten after every few updates.
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _Snapshot(_Version):
+    host: str
+    state: HostState
+
+
+class Store:
+    """Never raises once open: `problem` says what is wrong with the file, until it is mended."""
+
+    def __init__(self, folder: Path, host: str) -> None:
+        self.path = folder / "state.jsonl"
+        self.problem = ""
+        self._host = host
+        self._mutex = threading.Lock()
+        self._state: HostState | None = None
+        self._room = 0
+        self._unflushed = False
+
+    def open(self) -> HostState | None:
+        """Take the folder until this process ends. Returns the saved state, if that is known."""
+        folder = self.path.parent
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = os.open(folder / "agent.lock", os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            raise ConfigError(
+                f"Another agent is using {folder}. Stop it, or give each its own state_dir."
+            ) from None
+        except OSError as error:
+            raise ConfigError(f"Cannot use {folder} as state_dir: {error.strerror}.") from None
+        return self.read()
+
+    def read(self) -> HostState | None:
+        try:
+            raw = self.path.read_bytes()
+            # What follows the last line break is an append that a crash cut short.
+            first, *rest = raw.split(b"\n")[:-1] or [raw]
+            if (version := msgspec.json.decode(first, type=_Version).format) != FORMAT:
+                raise ValueError(f"it has format {version}, and this agent knows {FORMAT}")
+            snapshot = msgspec.json.decode(first, type=_Snapshot)
+            state = snapshot.state
+            for line in rest:
+                state = state.updated(msgspec.json.decode(line, type=HostUpdate))
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, msgspec.DecodeError) as error:
+            self.problem = (
+                f"The saved state {self.path} cannot be read: {error}. "
+                "The host stays as it is until the server answers."
+            )
+            return None
+        if snapshot.host != self._host and state.ports:
+            raise ConfigError(
+                f"This agent is called '{self._host}', but {self.path} holds the ports of "
+                f"'{snapshot.host}'. Set `host = {snapshot.host}` under [agent] to keep them, "
+                "or delete that file to cut them off."
+            )
+        return state
+
+    def record(self, state: HostState, update: HostUpdate) -> None:
+        """Save `state`, which `update` led to."""
+        with self._mutex:
+            self._state = state
+            if update.complete or self.problem:
+                self._rewrite()
+                return
+            line = msgspec.json.encode(update) + b"\n"
+            try:
+                with os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND), "wb") as file:
+                    file.write(line)
+            except OSError:
+                self._rewrite()
+            else:
+                self._room -= len(line)
+                self._unflushed = True
+
+    def flush(self) -> bool:
+        """Make all that was recorded outlast a power cut. False if that cannot be done."""
+        with self._mutex:
+            if self.problem or self._room < 0:
+                self._rewrite()
+            unflushed, self._unflushed = self._unflushed, False
+        if unflushed:
+            try:
+                with self.path.open("rb") as file:
+                    os.fsync(file.fileno())
+            except OSError:
+                with self._mutex:
+                    self._rewrite()
+        return not self.problem
+
+    def _rewrite(self) -> None:
+        if self._state is None:
+            return
+        line = msgspec.json.encode(_Snapshot(FORMAT, self._host, self._state)) + b"\n"
+        try:
+            write_atomically(self.path, line)
+        except OSError as error:
+            self.problem = (
+                f"Cannot save the state in {self.path}: {error.strerror}. "
+                "After a restart with no server, this host would be out of date."
+            )
+        else:
+            self.problem, self._room, self._unflushed = "", len(line) + _SLACK_BYTES, False

@@ -1,0 +1,1 @@
+"""The switches that ship with Quantum, and what they share."""

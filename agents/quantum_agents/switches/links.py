@@ -1,0 +1,306 @@
+"""The host's network devices: a copy that netlink events keep current, and changes to them."""
+
+import errno
+import logging
+import os
+import socket
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+from pyroute2 import IPRoute, NetlinkError
+from pyroute2 import netlink as nl
+from pyroute2.netlink import rtnl
+from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_NOARP, IFF_UP, ifinfmsg
+
+from quantum_agents.switch import SwitchUnavailable
+
+log = logging.getLogger(__name__)
+
+_HEADER = struct.Struct("=IHHII")  # Length, type, flags, sequence, sender.
+_SUBJECT = struct.Struct("=BxxBi")  # Family, an address's scope, and the device's index.
+_GROUPS = rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
+_SCOPE_LINK = 253
+_WITH_BRIDGE_VLANS = 4  # RTEXT_FILTER_BRVLAN_COMPRESSED, the form that events have.
+_DUMP_TRIES = 10
+
+
+class LinkError(Exception):
+    """The kernel refused a change."""
+
+    def __init__(self, doing: str, code: int) -> None:
+        super().__init__(f"Cannot {doing}: {os.strerror(code)}.")
+        self.code = code
+
+
+class Link(Struct, frozen=True, kw_only=True):
+    index: int
+    name: str
+    kind: str = ""
+    mac_address: str = ""
+    mtu: int = 1500
+    up: bool = False
+    carrier: bool = False
+    arp: bool = True
+    master: int = 0
+    group: int = 0
+    alias: str = ""
+    addressed: bool = False
+    """Whether the host has an address on it, other than a link-local one."""
+    vlan: tuple[int, int] | None = None
+    """Of a VLAN device: its parent's index, and its tag."""
+    gated: bool = False
+    """Of a bridge: whether it filters VLANs, and gives a new port none."""
+    bridge_vlans: frozenset[int] = frozenset()
+    """Of a bridge's port: the VLANs that it has there."""
+
+
+class Links:
+    def __init__(self) -> None:
+        self.by_index: dict[int, Link] = {}
+        self.by_name: dict[str, Link] = {}
+        self._by_kind: dict[str, set[int]] = defaultdict(set)
+        self._changed: list[Link] = []
+        self._touched: set[int] = set()
+        self._stale = True
+
+    def open(self) -> None:
+        self._requests = IPRoute()
+        self._events = _netlink()
+        self._events.bind((0, _GROUPS))
+        self._events.setblocking(False)
+
+    def fileno(self) -> int:
+        return self._events.fileno()
+
+    def of_kind(self, kind: str) -> list[Link]:
+        return [self.by_index[index] for index in self._by_kind[kind]]
+
+    def take_changes(self) -> list[Link]:
+        """Each device that has changed since the last call, both as it was and as it is."""
+        changed, self._changed = self._changed, []
+        return changed
+
+    def catch_up(self) -> None:
+        """Bring the copy up to date. The kernel queues a change's events before it answers."""
+        events = self._drain()
+        if self._stale:
+            self._rescan()
+            self._stale = False
+            self.catch_up()
+            return
+        # A device's last event says all, and parsing is what costs.
+        latest: dict[tuple[int, int], tuple[int, bytes]] = {}
+        readdressed = False
+        for kind, message in events:
+            family, scope, index = _SUBJECT.unpack_from(message, _HEADER.size)
+            if kind in (rtnl.RTM_NEWADDR, rtnl.RTM_DELADDR):
+                readdressed |= scope < _SCOPE_LINK
+            elif family in (socket.AF_UNSPEC, socket.AF_BRIDGE):
+                if (family, kind) == (socket.AF_UNSPEC, rtnl.RTM_DELLINK):
+                    self._put(index, None)
+                latest[family, index] = kind, message
+        for (family, index), (kind, message) in sorted(latest.items()):
+            old = self.by_index.get(index)
+            if family == socket.AF_UNSPEC and kind == rtnl.RTM_NEWLINK:
+                self._put(index, _link(_decoded(message), old))
+            elif family == socket.AF_BRIDGE and old:
+                vlans = _vlans(_decoded(message)) if kind == rtnl.RTM_NEWLINK else frozenset()
+                self._put(index, replace(old, bridge_vlans=vlans))
+        self._stale = True  # Until the reads below have worked.
+        while self._touched:
+            self._reread(self._touched.pop())
+        if readdressed:
+            addressed = _addressed()
+            for link in list(self.by_index.values()):
+                if link.addressed != (link.index in addressed):
+                    self._put(link.index, replace(link, addressed=not link.addressed))
+        self._stale = False
+
+    def add(self, name: str, kind: str, **attributes: Any) -> Link:
+        self._call(f"make {name}", "link", "add", ifname=name, kind=kind, **attributes)
+        self.catch_up()
+        if name not in self.by_name:
+            raise LinkError(f"make {name}", errno.ENODEV)
+        return self.by_name[name]
+
+    def change(self, link: Link, **attributes: Any) -> None:
+        if not attributes:
+            return
+        if not link.up and "state" not in attributes:  # Most changes to it raise no event.
+            self._touched.add(link.index)
+        doing = f"set {', '.join(attributes)} of {link.name}"
+        self._call(doing, "link", "set", index=link.index, **attributes)
+
+    def remove(self, link: Link) -> None:
+        try:
+            self._call(f"delete {link.name}", "link", "del", index=link.index)
+        except LinkError as error:
+            if error.code != errno.ENODEV:
+                raise
+
+    def set_bridge_vlan(self, link: Link, vlan: int, *, member: bool) -> None:
+        """Make a bridge's port an untagged member of one of its VLANs, or not a member."""
+        info = {"vid": vlan, "flags": ["pvid", "untagged"]} if member else {"vid": vlan}
+        doing = f"{'open' if member else 'close'} {link.name} on its bridge"
+        self._call(
+            doing, "vlan_filter", "add" if member else "del", index=link.index, vlan_info=info
+        )
+
+    def _call(self, doing: str, method: str, verb: str, **arguments: Any) -> None:
+        log.debug("%s %s %s", method, verb, arguments)
+        try:
+            getattr(self._requests, method)(verb, **arguments)
+        except NetlinkError as error:
+            raise LinkError(doing, error.code) from None
+
+    def _drain(self) -> list[tuple[int, bytes]]:
+        events: list[tuple[int, bytes]] = []
+        while True:
+            try:
+                events.extend((kind, message) for kind, _, message in _receive(self._events))
+            except BlockingIOError:
+                return events
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    raise
+                log.info("Device events came too fast, and some were lost. Reading all devices.")
+                self._stale = True
+
+    def _rescan(self) -> None:
+        raw_links = _dump(rtnl.RTM_GETLINK, ifinfmsg())
+        request = ifinfmsg()
+        request["family"] = socket.AF_BRIDGE
+        request["attrs"] = [("IFLA_EXT_MASK", _WITH_BRIDGE_VLANS)]
+        raw_ports = _dump(rtnl.RTM_GETLINK, request)
+        addressed = _addressed()
+        vlans = {port["index"]: _vlans(port) for port in map(_decoded, raw_ports)}
+        found = {link.index: link for link in (_link(_decoded(raw), None) for raw in raw_links)}
+        for index in self.by_index.keys() - found.keys():
+            self._put(index, None)
+        for index, link in found.items():
+            bridge_vlans = vlans.get(index, frozenset())
+            self._put(index, replace(link, addressed=index in addressed, bridge_vlans=bridge_vlans))
+
+    def _reread(self, index: int) -> None:
+        with suppress(NetlinkError):  # If it has gone, an event will say so.
+            (message,) = self._requests.link("get", index=index)
+            self._put(index, _link(message, self.by_index.get(index)))
+
+    def _put(self, index: int, link: Link | None) -> None:
+        old = self.by_index.get(index)
+        if link == old:
+            return
+        if old:
+            del self.by_index[index]
+            self._by_kind[old.kind].discard(index)
+            if self.by_name.get(old.name) is old:
+                del self.by_name[old.name]
+            self._changed.append(old)
+        if link:
+            self.by_index[index] = self.by_name[link.name] = link
+            self._by_kind[link.kind].add(index)
+            self._changed.append(link)
+
+
+def _netlink() -> socket.socket:
+    """pyroute2's own sockets parse as they read, which is too slow to keep up with a storm."""
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+
+
+def _receive(source: socket.socket) -> Iterator[tuple[int, int, bytes]]:
+    data = source.recv(1 << 16)
+    offset = 0
+    while offset < len(data):
+        length, kind, flags, _, _ = _HEADER.unpack_from(data, offset)
+        yield kind, flags, data[offset : offset + length]
+        offset += (length + 3) & ~3
+
+
+def _dump(kind: int, request: Any) -> list[bytes]:
+    """A whole listing. One that a change interrupted may lack devices, so it is never returned."""
+    request["header"].update(type=kind, flags=nl.NLM_F_REQUEST | nl.NLM_F_DUMP)
+    request.encode()
+    try:
+        for _ in range(_DUMP_TRIES):
+            if (messages := _dump_once(bytes(request.data))) is not None:
+                return messages
+    except OSError as error:
+        raise SwitchUnavailable(f"Cannot list the host's devices: {error.strerror}.") from None
+    raise SwitchUnavailable("The host's devices are changing too fast to be listed.")
+
+
+def _dump_once(request: bytes) -> list[bytes] | None:
+    messages: list[bytes] = []
+    with _netlink() as source:
+        source.send(request)
+        while True:
+            for kind, flags, message in _receive(source):
+                if flags & nl.NLM_F_DUMP_INTR:
+                    return None
+                if kind in (nl.NLMSG_DONE, nl.NLMSG_ERROR):
+                    if code := -struct.unpack_from("=i", message, _HEADER.size)[0]:
+                        raise OSError(code, os.strerror(code))
+                    return messages
+                messages.append(message)
+
+
+def _addressed() -> set[int]:
+    messages = _dump(rtnl.RTM_GETADDR, ifaddrmsg())
+    subjects = (_SUBJECT.unpack_from(message, _HEADER.size) for message in messages)
+    return {index for _, scope, index in subjects if scope < _SCOPE_LINK}
+
+
+def _decoded(raw: bytes) -> Any:
+    message = ifinfmsg(raw)
+    message.decode()
+    return message
+
+
+def _link(message: Any, old: Link | None) -> Link:
+    info = message.get_attr("IFLA_LINKINFO")
+    kind = _text(info and info.get_attr("IFLA_INFO_KIND"))
+    data = info.get_attr("IFLA_INFO_DATA") if kind in ("vlan", "bridge") else None
+    vlan, gated = None, False
+    if data and kind == "bridge":
+        filters = data.get_attr("IFLA_BR_VLAN_FILTERING")
+        gated = bool(filters) and data.get_attr("IFLA_BR_VLAN_DEFAULT_PVID") == 0
+    elif data and message.get_attr("IFLA_LINK_NETNSID") is None:
+        vlan = message.get_attr("IFLA_LINK"), data.get_attr("IFLA_VLAN_ID")
+    master = message.get_attr("IFLA_MASTER") or 0
+    return Link(
+        index=message["index"],
+        name=_text(message.get_attr("IFLA_IFNAME")),
+        kind=kind,
+        mac_address=_text(message.get_attr("IFLA_ADDRESS")),
+        mtu=message.get_attr("IFLA_MTU"),
+        up=bool(message["flags"] & IFF_UP),
+        carrier=bool(message["flags"] & IFF_LOWER_UP),
+        arp=not message["flags"] & IFF_NOARP,
+        master=master,
+        group=message.get_attr("IFLA_GROUP"),
+        alias=_text(message.get_attr("IFLA_IFALIAS")),
+        addressed=bool(old and old.addressed),
+        vlan=vlan,
+        gated=gated,
+        bridge_vlans=old.bridge_vlans if old and old.master == master else frozenset(),
+    )
+
+
+def _vlans(message: Any) -> frozenset[int]:
+    spec = message.get_attr("IFLA_AF_SPEC")
+    return (
+        frozenset(info["vid"] for info in spec.get_attrs("IFLA_BRIDGE_VLAN_INFO"))
+        if spec
+        else frozenset()
+    )
+
+
+def _text(value: str | bytes | None) -> str:
+    """The kernel allows any bytes in a name."""
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value or ""

@@ -1,0 +1,155 @@
+"""What the switches of a Linux host have in common: guests' devices, and uplinks."""
+
+import re
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from quantum.errors import ConfigError
+from quantum.model.hoststate import HostNetwork
+from quantum_agents.switch import Device, Wiring
+from quantum_agents.switches import programs
+from quantum_agents.switches.links import Link, LinkError, Links
+from quantum_agents.switches.shield import PORT_GROUP, Shield, disable_ipv6, hush
+
+_ALIAS = "quantum:"
+_GUEST_KINDS = ("tun", "veth")
+_CAP_NET_ADMIN = 12
+_OWN_NAME = re.compile(r"q[bv][0-9a-f]{12}")
+
+
+def is_own(link: Link, group: int) -> bool:
+    """Whether the agent made this device. The group is set by the same call that makes it."""
+    return link.group == group and bool(_OWN_NAME.fullmatch(link.name))
+
+
+class Local:
+    def __init__(self, uplinks: Mapping[str, str], shield: Shield) -> None:
+        self.links = Links()
+        self.shield = shield
+        self._uplinks = uplinks
+
+    def start(self) -> None:
+        status = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+        if status and not int(status[1], 16) >> _CAP_NET_ADMIN & 1:
+            raise ConfigError("The agent changes network devices. Run it as root.")
+        programs.require("nft", "nftables")
+        # Each network namespace has its own abstract names, and this one goes with the process.
+        self._claim = socket.socket(socket.AF_UNIX)
+        try:
+            self._claim.bind("\0quantum-agent")
+        except OSError:
+            raise ConfigError(
+                "Another agent is running on this host, and each would undo the other's work. "
+                "Stop it first."
+            ) from None
+        self.links.open()
+
+    def concerns_fabric(self, link: Link) -> bool:
+        return link.name in self._uplinks.values() or link.kind == "vlan"
+
+    def device(self, link: Link, *, attached: bool, owner: str | None) -> Device | None:
+        """A link as a possible guest's NIC. `owner` names a bridge of someone else that has it."""
+        if not (attached or link.name.startswith("tap") or link.alias.startswith(_ALIAS)):
+            return None
+        barred = f"belongs to {owner}, so the agent leaves it alone" if owner else self.bar(link)
+        return Device(
+            name=link.name,
+            mac_address=link.mac_address,
+            last_port=link.alias.removeprefix(_ALIAS) if link.alias.startswith(_ALIAS) else "",
+            attached=attached,
+            barred=barred,
+        )
+
+    def bar(self, link: Link) -> str:
+        """Why a device cannot be a guest's. Users choose MACs, so a match alone proves little."""
+        if link.name in self._uplinks.values():
+            return "is an uplink"
+        if link.kind not in _GUEST_KINDS:
+            return "is neither a tap nor a veth"
+        if link.addressed:
+            return "has an address of the host's. Remove that if it is a guest's device"
+        return ""
+
+    def prepare(self, link: Link, wiring: Wiring) -> bool:
+        """Ready a device for its port, short of attaching it. True if it already was."""
+        alias = _ALIAS + wiring.port_id
+        more = {} if link.alias == alias else {"ifalias": alias}
+        return self.hush(link, PORT_GROUP, wiring.mtu, **more)
+
+    def quarantine(self, link: Link) -> None:
+        if not self.bar(link):
+            self.hush(link, PORT_GROUP, link.mtu)
+
+    def hush(self, link: Link, group: int, mtu: int, **more: Any) -> bool:
+        """Put a device behind the shield. True if there was nothing to do."""
+        if not (changes := hush(link, group, mtu) | more):
+            return True
+        disable_ipv6(link)  # First, as the changes are the only record that this was done.
+        self.links.change(link, **changes)
+        if "mtu" in changes:
+            disable_ipv6(link)
+        return False
+
+    def raise_uplinks(self, objections: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+        """Why each physical network cannot be used, and the problems to report.
+
+        `objections` holds the switch's own reasons to refuse a device, by its name.
+        """
+        refusals, warnings = {}, []
+        for physical_network, name in self._uplinks.items():
+            link = self.links.by_name.get(name)
+            subject = f"The uplink {name} for {physical_network}"
+            if link is None:
+                refusals[physical_network] = f"{subject} does not exist. Check [agent] uplinks."
+            elif name in objections:
+                refusals[physical_network] = f"{subject} {objections[name]}."
+            elif not link.up:
+                with suppress(LinkError):
+                    self.links.change(link, state="up")
+                    continue
+                refusals[physical_network] = f"{subject} is down, and cannot be raised."
+            elif not link.carrier:
+                warnings.append(f"{subject} has no carrier. Check its cable and its switch port.")
+        return refusals, [*refusals.values(), *warnings]
+
+    def enslaved(self, link: Link) -> str:
+        master = self.links.by_index.get(link.master)
+        name = master.name if master else "its master"
+        return f"is a part of {name}. Take it out, or name {name} in [agent] uplinks instead"
+
+    def host_vlans(self) -> dict[tuple[int, int], Link]:
+        """The VLAN devices that the agent did not make, by parent and tag."""
+        vlans = self.links.of_kind("vlan")
+        return {link.vlan: link for link in vlans if link.vlan and not is_own(link, PORT_GROUP)}
+
+    def trunk(
+        self,
+        network: HostNetwork,
+        refusals: Mapping[str, str],
+        host_vlans: Mapping[tuple[int, int], Link],
+    ) -> tuple[Link | None, str]:
+        """The uplink that is to carry a network, if any may, and what is wrong, if anything."""
+        physical_network = network.segment.physical_network or ""
+        vlan = network.segment.segmentation_id or 0
+        if physical_network not in self._uplinks:
+            return (
+                None,
+                f"This host has no uplink for {physical_network}. Add one to [agent] uplinks.",
+            )
+        uplink = self.links.by_name.get(self._uplinks[physical_network])
+        if physical_network in refusals or uplink is None:
+            return None, refusals.get(physical_network, "The uplink has just gone.")
+        if taken := host_vlans.get((uplink.index, vlan)):
+            return None, (
+                f"VLAN {vlan} on {uplink.name} is the host's own, by the device {taken.name}. "
+                "Give the network another VLAN, or delete that device."
+            )
+        if network.mtu > uplink.mtu:
+            return uplink, (
+                f"The network's MTU, {network.mtu}, is above the {uplink.mtu} of its uplink "
+                f"{uplink.name}. Raise the uplink's, or lower the network's."
+            )
+        return uplink, ""

@@ -1,0 +1,95 @@
+"""Talks OpenFlow to one bridge."""
+
+import logging
+import socket
+import struct
+from pathlib import Path
+
+from quantum_agents.switches import programs
+from quantum_agents.switches.ovs.pipeline import LEARNED, Layout
+
+log = logging.getLogger(__name__)
+
+_HEADER = struct.Struct("!BBHI")  # Version, type, length, transaction.
+_VERSION, _HELLO, _ECHO_REQUEST, _ECHO_REPLY = 5, 0, 2, 3  # OpenFlow 1.4, the first with bundles.
+
+
+class OpenFlow:
+    """Flows go through `ovs-ofctl`. An idle connection of our own tells when they are lost."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._line: socket.socket | None = None
+        self._heard = b""
+        self.in_step = False
+        """Whether the bridge is known to have the flows that it was last sent."""
+
+    def fileno(self) -> int:
+        return self._line.fileno() if self._line else -1
+
+    def connected(self) -> bool:
+        """Whether ovs-vswitchd serves the bridge. It hangs up when either of them goes."""
+        try:
+            if self._line is None:
+                self._line, self._heard = socket.socket(socket.AF_UNIX), b""
+                self._line.setblocking(False)
+                self._line.connect(str(self._path))
+                self._line.send(_HEADER.pack(_VERSION, _HELLO, _HEADER.size, 0))
+            try:
+                while data := self._line.recv(1 << 16):
+                    self._answer(self._line, data)
+            except BlockingIOError:
+                return True
+        except OSError:
+            pass
+        if self._line:
+            self._line.close()
+        self._line, self.in_step = None, False
+        return False
+
+    def send(self, layout: Layout) -> None:
+        """Change the flows in one step, so that no packet meets half of a change."""
+        changes = layout.take_changes()
+        in_step, self.in_step = self.in_step, False
+        if not in_step:
+            if self._differ(layout):
+                self._ofctl("--bundle", "replace-flows", text=_text(layout))
+        elif changes:
+            lines = (
+                f"add {match},actions={actions}\n" if actions else f"delete_strict {match}\n"
+                for match, actions in changes.items()
+            )
+            self._ofctl("--bundle", "add-flows", text="".join(lines))
+        self.in_step = True
+
+    def audit(self, layout: Layout) -> None:
+        in_step, self.in_step = self.in_step, False
+        if in_step and self._differ(layout):
+            log.warning("Something changed the flows of %s. Restoring them.", self._path.stem)
+        else:
+            self.in_step = in_step
+
+    def _differ(self, layout: Layout) -> bool:
+        lines = self._ofctl("diff-flows", text=_text(layout), fine=(0, 2)).splitlines()
+        return any(not line.startswith(f"-table={LEARNED} ") for line in lines)
+
+    def _ofctl(self, *command: str, text: str, fine: tuple[int, ...] = (0,)) -> str:
+        options = ("--protocols=OpenFlow14", "--no-names")
+        target = f"unix:{self._path}"
+        return programs.run(
+            "ovs-ofctl", *options, *command, target, "/dev/stdin", text=text, fine=fine
+        )
+
+    def _answer(self, line: socket.socket, data: bytes) -> None:
+        self._heard += data
+        while len(self._heard) >= _HEADER.size:
+            version, kind, length, transaction = _HEADER.unpack_from(self._heard)
+            if len(self._heard) < length:
+                return
+            if kind == _ECHO_REQUEST:
+                line.send(_HEADER.pack(version, _ECHO_REPLY, _HEADER.size, transaction))
+            self._heard = self._heard[max(length, _HEADER.size) :]
+
+
+def _text(layout: Layout) -> str:
+    return "".join(f"{match},actions={actions}\n" for match, actions in layout.flows.items())

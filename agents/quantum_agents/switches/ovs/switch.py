@@ -1,0 +1,280 @@
+"""Wires devices on Open vSwitch.
+
+Flows name only port numbers that the agent requested, from a range that Open vSwitch never hands
+out by itself. So a device that someone adds cannot inherit the flows of one that has gone.
+"""
+
+import errno
+import os
+import random
+import time
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+
+from msgspec import field
+from msgspec.structs import replace
+from ovs.poller import POLLIN, Poller
+
+from quantum import model
+from quantum.model.hoststate import HostNetwork
+from quantum_agents.settings import DeviceName
+from quantum_agents.switch import (
+    Changes,
+    Device,
+    Fabric,
+    Offer,
+    Outcome,
+    Plan,
+    Switch,
+    SwitchUnavailable,
+    Wiring,
+)
+from quantum_agents.switches import programs
+from quantum_agents.switches.links import Link, LinkError
+from quantum_agents.switches.local import Local
+from quantum_agents.switches.ovs import pipeline
+from quantum_agents.switches.ovs.database import Attachment, Database, Interface, Refused
+from quantum_agents.switches.ovs.openflow import OpenFlow
+from quantum_agents.switches.shield import Shield
+
+_NUMBERS = range(32768, 65280)
+_START_SECONDS = 3  # How long ovs-vswitchd may take over a bridge before that is a problem.
+
+
+def _run_dir() -> Path:
+    return Path(os.getenv("OVS_RUNDIR") or "/var/run/openvswitch").absolute()
+
+
+def _in_turn() -> Iterator[int]:
+    """A number is reused as late as can be, by when the MACs learned on it are forgotten."""
+    while True:
+        yield from _NUMBERS
+
+
+class OpenVSwitch(Switch):
+    class Settings(model.Settings, frozen=True):
+        run_dir: Path = field(default_factory=_run_dir)
+        bridge: DeviceName = DeviceName("br-int")
+        datapath_type: Literal["system", "netdev"] = "system"
+
+    settings: Settings
+    network_types = frozenset({"vlan"})
+
+    def __init__(self, settings: Settings, uplinks: Mapping[str, str]) -> None:
+        super().__init__(settings, uplinks)
+        self._bridge = str(settings.bridge)
+        self._local = Local(uplinks, Shield("inet", "prerouting"))
+        self._links = self._local.links
+        self._database = Database(settings.run_dir / "db.sock", self._bridge)
+        self._openflow = OpenFlow(settings.run_dir / f"{self._bridge}.mgmt")
+        self._layout = pipeline.Layout()
+        self._known: set[str] = set()
+        self._numbers: dict[str, int] = {}
+        """The port number that each guest device's flows name."""
+        self._turns = _in_turn()
+
+    def offer(self) -> Offer:
+        details = {"datapath_type": self.settings.datapath_type, "ovs_hybrid_plug": False}
+        return Offer(vif_type="ovs", bridge=self._bridge, vif_details=details)
+
+    def start(self) -> None:
+        programs.require("ovs-ofctl", "Open vSwitch")
+        self._local.start()
+
+    def wait(self, wakeup: int, seconds: float) -> None:
+        poller = Poller()
+        for descriptor in (wakeup, self._links.fileno(), self._openflow.fileno()):
+            poller.fd_wait(descriptor, POLLIN)
+        self._database.wait(poller)
+        poller.timer_wait(int(seconds * 1000) + 1)
+        poller.block()
+
+    def audit(self) -> None:
+        self._local.shield.audit()
+        self._openflow.audit(self._layout)
+
+    def observe(self) -> Changes:
+        self._links.catch_up()
+        self._database.catch_up()
+        self._ensure_bridge()
+        links = self._links.take_changes()
+        names = self._database.take_changes() | {link.name for link in links}
+        fabric = not (self._openflow.in_step and self._local.shield.raised)
+        fabric |= any(map(self._local.concerns_fabric, links))
+        fabric |= not names.isdisjoint(self.uplinks.values())
+        devices: dict[str, Device | None] = {}
+        for name in names:
+            if device := self._device(name):
+                devices[name] = device
+                self._known.add(name)
+            elif name in self._known or self._here(name):
+                devices[name] = None
+                self._known.discard(name)
+        return Changes(devices=devices, fabric=fabric)
+
+    def apply(self, plan: Plan) -> Outcome:
+        self._local.shield.ensure()
+        attachments: dict[str, Attachment | None] = {}
+        fabric = None if plan.networks is None else self._carry(plan.networks, attachments)
+        wired, failures = set(), {}
+        ready: list[Link] = []
+        for name in plan.devices:  # All go before any comes, as a number may have changed hands.
+            if name in self._numbers:
+                self._layout.set_guest(self._numbers.pop(name), None)
+        for name, wiring in plan.devices.items():
+            link, row = self._links.by_name.get(name), self._here(name)
+            try:
+                if link and wiring:
+                    prepared = self._local.prepare(link, wiring)
+                    if self._wire(link, wiring, attachments) and prepared:
+                        ready.append(link)
+                    elif row and row.error and name not in attachments:
+                        failures[name] = f"Open vSwitch cannot use {name}: {row.error}."
+                elif link and row and name in self._known:
+                    self._local.quarantine(link)
+                elif row and row.role == "guest":
+                    attachments[name] = None
+            except LinkError as error:
+                failures[name] = str(error)
+        # Flows first: a number must have lost its old ones before a new device is given it.
+        self._openflow.send(self._layout)
+        # A guest speaks as soon as it has a carrier, and would wait a second to repeat itself.
+        for link in ready:
+            try:
+                if link.up:
+                    wired.add(link.name)
+                else:
+                    self._links.change(link, state="up")
+            except LinkError as error:
+                failures[link.name] = str(error)
+        failures |= self._database.attach(attachments)
+        return Outcome(wired=wired, failures=failures, fabric=fabric)
+
+    def _here(self, name: str) -> Interface | None:
+        row = self._database.interfaces.get(name)
+        return row if row and row.here else None
+
+    def _device(self, name: str) -> Device | None:
+        link, row = self._links.by_name.get(name), self._database.interfaces.get(name)
+        if name == self._bridge or name in self.uplinks.values() or (row and row.role == "uplink"):
+            return None
+        if row and row.here and row.type:
+            barred = f"is an Open vSwitch port of type {row.type}, not a tap or a veth"
+            return Device(name=name, iface_id=row.iface_id, attached=True, barred=barred)
+        if link is None:
+            return None
+        master = self._foreign_master(link)
+        owner = master.name if master else None
+        if row and not row.here:
+            owner = "another Open vSwitch bridge"
+        device = self._local.device(link, attached=bool(row and row.here), owner=owner)
+        return replace(device, iface_id=row.iface_id) if device and row else device
+
+    def _foreign_master(self, link: Link) -> Link | None:
+        master = self._links.by_index.get(link.master)
+        return master if master and master.kind != "openvswitch" else None
+
+    def _wire(self, link: Link, wiring: Wiring, attachments: dict[str, Attachment | None]) -> bool:
+        """True if the device is already on the bridge, with its number."""
+        number = self._numbers[link.name] = self._number(link, "guest", attachments)
+        self._layout.set_guest(number, pipeline.key(wiring.segment))
+        return self._database.holders.get(number) == link.name
+
+    def _number(self, link: Link, role: str, attachments: dict[str, Attachment | None]) -> int:
+        """A device that was made again gets a new one, which makes the switch open it afresh."""
+        row, holders = self._here(link.name), self._database.holders
+        if (
+            row
+            and row.requested in _NUMBERS
+            and row.ifindex == link.index
+            and holders.get(row.requested, link.name) == link.name
+            and row.requested not in self._layout.guests
+        ):
+            return row.requested
+        unused = (n for n in islice(self._turns, len(_NUMBERS)) if not self._database.uses(n))
+        if (number := next(unused, None)) is None:
+            raise LinkError(f"find a port number for {link.name}", errno.ENOSPC)
+        attachments[link.name] = Attachment(number, link.index, role)
+        return number
+
+    def _carry(
+        self, networks: Mapping[str, HostNetwork], attachments: dict[str, Attachment | None]
+    ) -> Fabric:
+        present = list(filter(None, map(self._links.by_name.get, self.uplinks.values())))
+        objections = {link.name: why for link in present if (why := self._objection(link))}
+        refusals, problems = self._local.raise_uplinks(objections)
+        numbers = {
+            link.name: self._number(link, "uplink", attachments)
+            for link in present
+            if link.name not in objections
+        }
+        for old in self._database.interfaces.values():
+            if old.here and old.role == "uplink" and old.name not in numbers:
+                attachments[old.name] = None
+        trunks: dict[int, tuple[int, int] | None] = {}
+        faults = {}
+        host_vlans = self._local.host_vlans()
+        for network in networks.values():
+            uplink, fault = self._local.trunk(network, refusals, host_vlans)
+            trunk = None
+            if uplink:
+                trunk = numbers[uplink.name], network.segment.segmentation_id or 0
+                if self._database.holders.get(trunk[0]) != uplink.name:
+                    row = self._here(uplink.name)
+                    why = f": {row.error}" if row and row.error else " yet"
+                    fault = f"Open vSwitch has not attached the uplink {uplink.name}{why}."
+            trunks[pipeline.key(network.segment)] = trunk
+            if fault:
+                faults[network.id] = fault
+        self._layout.set_networks(trunks)
+        carried = frozenset(network.segment.bridge for network in networks.values())
+        return Fabric(carried=carried, faults=faults, problems=tuple(problems))
+
+    def _objection(self, uplink: Link) -> str:
+        row = self._database.interfaces.get(uplink.name)
+        if row and (row.type or not row.here):
+            return "is a part of another Open vSwitch bridge. Name a device that is on none"
+        if self._foreign_master(uplink):
+            return self._local.enslaved(uplink)
+        # The userspace datapath takes copies of frames, so there the host keeps its own.
+        if uplink.addressed and self.settings.datapath_type == "system":
+            return (
+                "has an address of the host's, which would stop working on Open vSwitch. Move the "
+                "address to a VLAN device or another NIC, or use `switch = linuxbridge`"
+            )
+        return ""
+
+    def _ensure_bridge(self) -> None:
+        bridge, datapath_type = self._database.bridge, self.settings.datapath_type
+        in_order = bridge and bridge.secure and bridge.datapath_type == datapath_type
+        link = self._links.by_name.get(self._bridge)
+        taken = link and (link.addressed or link.kind not in ("tun", "openvswitch"))
+        if (bridge and bridge.controlled) or (taken and not in_order):
+            raise SwitchUnavailable(
+                f"{self._bridge} has a controller, has an address of the host's, or is no Open "
+                "vSwitch bridge, so it is someone else's. Choose another with [ovs] bridge."
+            )
+        if not in_order:
+            self._openflow.in_step = False
+            try:
+                self._database.set_up_bridge(datapath_type, "fe:" + random.randbytes(5).hex(":"))
+            except Refused as error:
+                raise SwitchUnavailable(
+                    f"Open vSwitch's database refused the bridge {self._bridge}: {error}."
+                ) from None
+        deadline = time.monotonic() + (0 if in_order else _START_SECONDS)
+        while not self._openflow.connected():
+            if time.monotonic() >= deadline:
+                raise SwitchUnavailable(self._why_unserved())
+            time.sleep(0.01)
+
+    def _why_unserved(self) -> str:
+        mend = "Is it running?"
+        if self.settings.datapath_type == "system" and not Path("/sys/module/openvswitch").exists():
+            mend = (
+                "This kernel lacks the openvswitch module: run `modprobe openvswitch`, "
+                "or set `datapath_type = netdev` under [ovs]."
+            )
+        return f"ovs-vswitchd does not serve the bridge {self._bridge}. {mend}"

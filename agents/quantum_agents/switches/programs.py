@@ -1,0 +1,39 @@
+"""Running the switches' own tools."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Container
+from functools import cache
+
+from quantum.errors import ConfigError
+from quantum_agents.switch import SwitchUnavailable
+
+PATIENCE_SECONDS = 20  # Long enough for thousands of flows on a busy host.
+
+
+def require(program: str, package: str) -> None:
+    if _find(program) is None:
+        raise ConfigError(f"The agent needs the program `{program}`. Install {package}.")
+
+
+def run(program: str, *arguments: str, text: str = "", fine: Container[int] = (0,)) -> str:
+    """What the program prints when it is given `text` to read."""
+    try:
+        done = subprocess.run(
+            [_find(program) or program, *arguments],
+            input=text,
+            capture_output=True,
+            errors="replace",
+            timeout=PATIENCE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SwitchUnavailable(f"`{program}` did not finish: {error}.") from None
+    if done.returncode not in fine:
+        raise SwitchUnavailable(f"`{program}` failed: {' '.join(done.stderr.split())[:500]}")
+    return done.stdout
+
+
+@cache
+def _find(program: str) -> str | None:
+    return shutil.which(program, path=f"{os.getenv('PATH', os.defpath)}:/usr/sbin:/sbin")
