@@ -20,3 +20,8 @@ def nearest(name: str, valid: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name[:100].lower(), names, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def one_line(text: str) -> str:
+    """An outsider's words, fit to store, to log and to print on a terminal."""
+    return "".join(character if character.isprintable() else " " for character in text).strip()

@@ -1,0 +1,1 @@
+"""HTTP, and nothing else: a plain WSGI app, and a front that serves it."""

@@ -1,0 +1,123 @@
+"""The WSGI application: routing, errors and request ids."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import msgspec
+from routes import Mapper
+from webob import Request
+
+from quantum.api.exchange import BEGAN, Endpoint, Exchange, Handler, Reply, Wait
+from quantum.api.v2 import discovery, hosts, plugins, resources, tags
+from quantum.core.service import Service
+from quantum.errors import (
+    ApiError,
+    HTTPInternalServerError,
+    HTTPMethodNotAllowed,
+    HTTPNotFound,
+    LoadError,
+    ServiceUnavailable,
+)
+from quantum.hints import shown
+
+log = logging.getLogger(__name__)
+
+PARK = "quantum.park"
+"""A server that can hold a request without a thread puts a callable under this environ key. The
+app calls it with a `Wait`, and answers nothing; the server calls the app again later."""
+
+
+class App:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        added = plugins.extensions(service.setup.plugins)
+        self._mapper = _mapper(
+            [
+                *discovery.endpoints(added),
+                *resources.endpoints(),
+                *tags.endpoints(),
+                *hosts.endpoints(),
+                *plugins.endpoints(service.setup.plugins),
+            ]
+        )
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        environ.setdefault(BEGAN, time.monotonic())
+        request_id = f"req-{uuid.uuid4()}"
+        headers = [("x-openstack-request-id", request_id)]
+        try:
+            reply = self._answer(environ, request_id, headers)
+            body = b"" if reply.status == 204 else msgspec.json.encode(reply.body)
+        except Exception as error:
+            reply = _refusal(error, request_id)
+            body = msgspec.json.encode(reply.body)
+        if body:
+            headers += [("content-type", "application/json"), ("content-length", str(len(body)))]
+        method, path = environ["REQUEST_METHOD"], environ.get("PATH_INFO")
+        log.debug("%s %s %r %d", request_id, method, path, reply.status)
+        start_response(f"{reply.status} {HTTPStatus(reply.status).phrase}", headers)
+        return [] if method == "HEAD" else [body]
+
+    def _answer(
+        self, environ: WSGIEnvironment, request_id: str, headers: list[tuple[str, str]]
+    ) -> Reply:
+        request = Request(environ)
+        handlers, arguments = self._match(environ.get("PATH_INFO") or "/")
+        handler = handlers.get("GET" if request.method == "HEAD" else request.method)
+        if handler is None:
+            allowed = ", ".join(handlers)
+            headers.append(("allow", allowed))
+            raise HTTPMethodNotAllowed(f"This URL takes {allowed}, not {shown(request.method)}.")
+        exchange = Exchange(self.service, request, request_id, arguments)
+        while isinstance(answer := handler(exchange), Wait):
+            if PARK in environ:
+                environ[PARK](answer)
+                return Reply(204)
+            woken = threading.Event()
+            with self.service.feed.waiting(*answer.interest, woken.set):
+                woken.wait(answer.seconds)
+        return answer
+
+    def _match(self, raw_path: str) -> tuple[Mapping[str, Handler], dict[str, str]]:
+        path = raw_path.encode("latin-1").decode(errors="replace")
+        found = None if "\0" in path else self._mapper.routematch(path)
+        if found is None:
+            doubled = path.startswith("/v2.0/v2.0")
+            mend = (
+                "It has /v2.0 twice: give the client the server's URL without a version."
+                if doubled
+                else "GET /v2.0/extensions lists what this server offers."
+            )
+            raise HTTPNotFound(f"The resource {shown(path)} could not be found. {mend}")
+        arguments, route = found
+        return route.handlers, arguments
+
+
+def _mapper(endpoints: Iterable[Endpoint]) -> Mapper:
+    by_path: dict[str, dict[str, Handler]] = {}
+    for method, path, handler in endpoints:
+        if by_path.setdefault(path, {}).setdefault(method, handler) is not handler:
+            raise LoadError(f"Two plugins both serve {method} {path}. Disable one of them.")
+    mapper = Mapper(controller_scan=None, register=False)
+    for path, handlers in by_path.items():
+        mapper.connect(path)
+        mapper.matchlist[-1].handlers = handlers
+    mapper.create_regs([])
+    return mapper
+
+
+def _refusal(error: Exception, request_id: str) -> Reply:
+    if not isinstance(error, ApiError):
+        log.error("%s failed", request_id, exc_info=error)
+        error = HTTPInternalServerError(
+            f"The server failed, and changed nothing. Its log has the cause under {request_id}."
+        )
+    elif isinstance(error, ServiceUnavailable) and error.__cause__:
+        log.error("%s cannot use the database: %s", request_id, error.__cause__)
+    fault = {"type": type(error).__name__, "message": str(error), "detail": ""}
+    return Reply(error.status, {"NeutronError": fault})

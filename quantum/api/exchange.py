@@ -1,0 +1,119 @@
+"""One request as handlers see it, and what they may answer."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qs
+
+import msgspec
+from webob import Request
+from webob.request import DisconnectionError
+
+from quantum.core.context import Context
+from quantum.core.hosts import Interest
+from quantum.core.service import Service
+from quantum.errors import HTTPBadRequest, HTTPRequestEntityTooLarge
+
+T = TypeVar("T")
+
+MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 20
+MAX_PARAMETERS = 2000
+BEGAN = "quantum.began"
+"""The environ key for when the request arrived, by the monotonic clock."""
+
+
+class Reply(NamedTuple):
+    status: int
+    body: object = None
+
+
+class Wait(NamedTuple):
+    """Call the handler again once such a change commits, or after this long."""
+
+    interest: Interest
+    seconds: float
+
+
+class Exchange:
+    def __init__(
+        self, service: Service, request: Request, request_id: str, path: Mapping[str, str]
+    ) -> None:
+        self.request = request
+        self.path = path
+        self._service = service
+        self._request_id = request_id
+        self._token = request.environ.get("HTTP_X_AUTH_TOKEN", "").strip()
+
+    def read(self, work: Callable[[Context], T]) -> T:
+        """Run work as the caller, whose token is checked in the same transaction."""
+        return self._service.read(work, self._token, self._request_id)
+
+    def write(self, work: Callable[[Context], T]) -> T:
+        return self._service.write(work, self._token, self._request_id)
+
+    def seconds_left(self, of: float) -> float:
+        return float(self.request.environ[BEGAN] + of - time.monotonic())
+
+    @cached_property
+    def query(self) -> dict[str, list[str]]:
+        try:
+            text = self.request.query_string.encode("latin-1").decode()
+            query = parse_qs(text, True, errors="strict", max_num_fields=MAX_PARAMETERS)
+        except UnicodeError:
+            raise HTTPBadRequest("The query is not UTF-8. Encode it so.") from None
+        except ValueError:
+            raise HTTPBadRequest(
+                f"The query has over {MAX_PARAMETERS} parameters. Ask in several requests."
+            ) from None
+        if "%00" in text or "\0" in text:
+            raise HTTPBadRequest("The query holds a NUL character. Remove it.")
+        return query
+
+    def json(self, kind: type[T]) -> T:
+        """The body. Read it before the transaction begins, as a client may be slow to send it."""
+        try:
+            body = msgspec.json.decode(self._body().removeprefix(b"\xef\xbb\xbf") or b"null")
+            _check_depth(body)
+            return msgspec.convert(body, kind)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise HTTPBadRequest(
+                f"Body contains invalid data: {str(error)[:200]}. Send one JSON object, in UTF-8."
+            ) from None
+        except RecursionError:
+            raise HTTPBadRequest(f"Body is nested over {MAX_DEPTH} deep. Flatten it.") from None
+
+    def _body(self) -> bytes:
+        if (self.request.content_length or 0) > MAX_BODY_BYTES:
+            raise too_large()
+        try:
+            raw = self.request.body_file.read(MAX_BODY_BYTES + 1)
+        except DisconnectionError:
+            raise HTTPBadRequest("The body is shorter than its Content-Length.") from None
+        if len(raw) > MAX_BODY_BYTES:
+            raise too_large()
+        return raw
+
+
+Handler = Callable[[Exchange], Reply | Wait]
+
+
+class Endpoint(NamedTuple):
+    method: str
+    path: str
+    handler: Handler
+
+
+def too_large() -> HTTPRequestEntityTooLarge:
+    return HTTPRequestEntityTooLarge("The body is over 4 MiB. Send it in several requests.")
+
+
+def _check_depth(body: Any) -> None:
+    level = [body] if isinstance(body, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        inside = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+        if not level:
+            return
+    raise RecursionError

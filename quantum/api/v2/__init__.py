@@ -1,0 +1,1 @@
+"""Neutron's v2.0 API, and the extensions to it."""

@@ -1,0 +1,96 @@
+"""Versions, resources and extensions: how a client learns what this server offers."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2.resources import collection_path
+from quantum.core.service import RESOURCES
+from quantum.errors import HTTPNotFound, PolicyNotAuthorized
+from quantum.hints import shown
+from quantum.plugin import Extension
+
+_UPDATED = "2026-12-25T00:00:00-00:00"
+_BUILT_IN = (
+    Extension("agent", "Agents", "Lists, disables and evicts the hosts' agents."),
+    Extension("binding", "Port binding", "Binds a port to a host, and says how to plug it."),
+    Extension("empty-string-filtering", "Empty filters", "A filter may match the empty text."),
+    Extension("external-net", "External networks", "Marks a network as router:external."),
+    Extension("filter-validation", "Filter validation", "An unknown filter is an error."),
+    Extension("ip-substring-filtering", "Address parts", "Finds ports by part of an address."),
+    Extension("ip_allocation", "IP allocation", "Says when a port gets its addresses."),
+    Extension("net-mtu", "Network MTU", "Shows a network's MTU."),
+    Extension("net-mtu-writable", "Writable MTU", "Sets a network's MTU."),
+    Extension("pagination", "Pagination", "Lists take limit, marker and page_reverse."),
+    Extension("port-mac-address-regenerate", "New MAC", "A null mac_address asks for a new one."),
+    Extension("project-id", "Project id", "Resources have project_id as well as tenant_id."),
+    Extension("provider", "Provider networks", "Shows and chooses a network's segment."),
+    Extension("revision-if-match", "If-Match", "Makes a change depend on a revision."),
+    Extension("sorting", "Sorting", "Lists take sort_key and sort_dir."),
+    Extension("standard-attr-description", "Descriptions", "Resources have a description."),
+    Extension("standard-attr-revisions", "Revisions", "Resources count their changes."),
+    Extension("standard-attr-tag", "Tags", "Resources have tags, and lists filter by them."),
+    Extension("standard-attr-timestamp", "Timestamps", "Resources show when they changed."),
+    Extension("tag-creation", "Adding tags", "A POST adds tags to those that a resource has."),
+    Extension("tag-ports-during-bulk-creation", "Tags on create", "A new port may have tags."),
+    Extension("host-state", "Host state", "What agents watch and report."),
+    Extension("listeners", "Listeners", "Shows each listener's progress, and resyncs it."),
+    Extension("port-status-reason", "Status reason", "Says why a port is not ACTIVE."),
+    Extension("port-vif", "Port VIF", "All that a VIF driver needs to plug a bound port."),
+    Extension("provider-plugin", "Provider plugin", "Shows and chooses a network's plugin."),
+    Extension("tokens", "Tokens", "Makes, lists and revokes tokens."),
+)
+
+
+def endpoints(added: Sequence[Extension]) -> Iterator[Endpoint]:
+    listed: dict[str, object] = {
+        each.alias: {
+            "alias": each.alias,
+            "name": each.name,
+            "description": each.description,
+            "updated": _UPDATED,
+            "links": [],
+        }
+        for each in (*_BUILT_IN, *added)
+    }
+    yield Endpoint("GET", "/", _versions)
+    yield Endpoint("GET", "/v2.0", _resources)
+    yield Endpoint("GET", "/v2.0/extensions{.format:json}", partial(_extensions, listed))
+    yield Endpoint("GET", "/v2.0/extensions/{alias}{.format:json}", partial(_extension, listed))
+    for path in ("/tenants", "/tenants/{name}", "/v2.0/tenants", "/v2.0/tenants/{name}"):
+        yield Endpoint("GET", path, _no_identity)
+
+
+def _versions(exchange: Exchange) -> Reply:
+    version = {"id": "v2.0", "status": "CURRENT", "links": _self(exchange, "/v2.0/")}
+    return Reply(200, {"versions": [version]})
+
+
+def _resources(exchange: Exchange) -> Reply:
+    listed = [
+        {"name": r.name, "collection": r.collection, "links": _self(exchange, collection_path(r))}
+        for r in RESOURCES
+    ]
+    return Reply(200, {"resources": listed})
+
+
+def _extensions(listed: dict[str, object], exchange: Exchange) -> Reply:
+    return Reply(200, {"extensions": exchange.read(lambda ctx: list(listed.values()))})
+
+
+def _extension(listed: dict[str, object], exchange: Exchange) -> Reply:
+    alias = exchange.path["alias"]
+    if found := exchange.read(lambda ctx: listed.get(alias)):
+        return Reply(200, {"extension": found})
+    raise HTTPNotFound(
+        f"Extension with alias {shown(alias)} does not exist. GET /v2.0/extensions lists them."
+    )
+
+
+def _no_identity(exchange: Exchange) -> Reply:
+    """`openstack --project X` asks here. On a 403, and only then, it takes X for the id."""
+    raise PolicyNotAuthorized("Projects are not listed. Name a project by its id.")
+
+
+def _self(exchange: Exchange, path: str) -> list[dict[str, str]]:
+    return [{"rel": "self", "href": exchange.request.application_url + path}]

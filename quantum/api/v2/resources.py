@@ -1,0 +1,175 @@
+"""List, show, create, update and delete, for every declared resource."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+from urllib.parse import urlencode
+
+from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.core import bindings, crud, listeners
+from quantum.core.context import Context
+from quantum.core.kinds import Boolean, Choice, Integer
+from quantum.core.listing import Query
+from quantum.core.ports import PORTS
+from quantum.core.resource import Resource
+from quantum.core.service import RESOURCES
+from quantum.errors import HTTPBadRequest
+from quantum.hints import shown
+
+_NOT_FILTERS = {"fields", "sort_key", "sort_dir", "limit", "marker", "page_reverse"}
+
+
+def endpoints() -> Iterator[Endpoint]:
+    for resource in RESOURCES:
+        many, one = (
+            collection_path(resource) + "{.format:json}",
+            member_path(resource) + "{.format:json}",
+        )
+        yield Endpoint("GET", many, partial(_index, resource))
+        yield Endpoint("GET", one, partial(_show, resource))
+        writes = {
+            "create": ("POST", many, _create),
+            "update": ("PUT", one, _update),
+            "delete": ("DELETE", one, _delete),
+        }
+        for verb in resource.verbs:
+            method, path, handler = writes[verb]
+            yield Endpoint(method, path, partial(handler, resource))
+    yield Endpoint("GET", f"{member_path(PORTS)}/vif", _vif)
+    yield Endpoint("PUT", f"{member_path(listeners.LISTENERS)}/resync", _resync)
+
+
+def collection_path(resource: Resource[Any]) -> str:
+    return f"/v2.0/{resource.collection.replace('_', '-')}"
+
+
+def member_path(resource: Resource[Any]) -> str:
+    return f"{collection_path(resource)}/{{id}}"
+
+
+def revisions(exchange: Exchange) -> list[int]:
+    """The revisions that If-Match allows. With none, any will do."""
+    header = exchange.request.headers.get("If-Match", "*").strip()
+    if header == "*":
+        return []
+    parts = [re.fullmatch(r'\s*"?revision_number=(\d{1,18})"?\s*', p) for p in header.split(",")]
+    if not all(parts):
+        raise HTTPBadRequest(f"If-Match is {shown(header)}. Write it like revision_number=3.")
+    return [int(part[1]) for part in parts if part]
+
+
+def _index(resource: Resource[Any], exchange: Exchange) -> Reply:
+    def work(ctx: Context) -> dict[str, Any]:
+        query = _query(exchange.query)
+        found = crud.index(ctx, resource, query)
+        body = {resource.collection: resource.view(ctx.caller, found, _fields(exchange))}
+        if query.limit:
+            body[f"{resource.collection}_links"] = _links(exchange, query, found)
+        return body
+
+    return Reply(200, exchange.read(work))
+
+
+def _show(resource: Resource[Any], exchange: Exchange) -> Reply:
+    def work(ctx: Context) -> Any:
+        found = crud.show(ctx, resource, exchange.path["id"])
+        return resource.view(ctx.caller, [found], _fields(exchange))[0]
+
+    return Reply(200, {resource.name: exchange.read(work)})
+
+
+def _create(resource: Resource[Any], exchange: Exchange) -> Reply:
+    body = exchange.json(object)
+
+    def work(ctx: Context) -> Any:
+        if isinstance(body, dict) and resource.collection in body:
+            items = unwrap(body, resource.collection)
+            if not isinstance(items, list):
+                raise HTTPBadRequest(f"'{resource.collection}' must be a list. Put it in [ ].")
+            # Neutron also takes each item wrapped in its singular name.
+            wrapped = (isinstance(item, dict) and [*item] == [resource.name] for item in items)
+            items = [i[resource.name] if w else i for i, w in zip(items, wrapped, strict=True)]
+            return {
+                resource.collection: resource.view(ctx.caller, crud.create(ctx, resource, items))
+            }
+        made = crud.create(ctx, resource, [unwrap(body, resource.name)])
+        return {resource.name: resource.view(ctx.caller, made)[0]}
+
+    return Reply(201, exchange.write(work))
+
+
+def _update(resource: Resource[Any], exchange: Exchange) -> Reply:
+    body = exchange.json(object)
+
+    def work(ctx: Context) -> Any:
+        changes = unwrap(body, resource.name)
+        changed = crud.update(ctx, resource, exchange.path["id"], changes, revisions(exchange))
+        return resource.view(ctx.caller, [changed])[0]
+
+    return Reply(200, {resource.name: exchange.write(work)})
+
+
+def _delete(resource: Resource[Any], exchange: Exchange) -> Reply:
+    exchange.write(lambda ctx: crud.delete(ctx, resource, exchange.path["id"], revisions(exchange)))
+    return Reply(204)
+
+
+def _vif(exchange: Exchange) -> Reply:
+    def work(ctx: Context) -> Any:
+        ctx.caller.require("admin", "read a port's VIF")
+        return bindings.vif(ctx, PORTS.find(ctx, exchange.path["id"]))
+
+    return Reply(200, {"vif": exchange.read(work)})
+
+
+def _resync(exchange: Exchange) -> Reply:
+    def work(ctx: Context) -> Any:
+        asked = listeners.ask_resync(ctx, exchange.path["id"])
+        return listeners.LISTENERS.view(ctx.caller, [asked])[0]
+
+    return Reply(200, {"listener": exchange.write(work)})
+
+
+def unwrap(body: object, key: str) -> Any:
+    if not isinstance(body, dict) or key not in body:
+        raise HTTPBadRequest(f"Unable to find '{key}' in request body. Send {{\"{key}\": ...}}.")
+    if stray := [other for other in body if other != key]:
+        raise HTTPBadRequest(f"{shown(stray[0])} is outside '{key}'. Move it inside, or remove it.")
+    return body[key]
+
+
+def _fields(exchange: Exchange) -> set[str]:
+    """Unknown names are ignored, as in Neutron: clients ask for every extension's."""
+    return {name for name in exchange.query.get("fields", ()) if name}
+
+
+def _query(given: dict[str, list[str]]) -> Query:
+    keys, directions = given.get("sort_key", []), given.get("sort_dir", [])
+    if len(keys) != len(directions):
+        raise HTTPBadRequest(
+            "The number of sort_keys and sort_dirs must be same. Give a sort_dir for each sort_key."
+        )
+    ascending = [Choice(("asc", "desc")).check("sort_dir", each) == "asc" for each in directions]
+    return Query(
+        filters={name: texts for name, texts in given.items() if name not in _NOT_FILTERS},
+        sort=list(zip(keys, ascending, strict=True)),
+        limit=Integer().check("limit", given.get("limit", ["0"])[-1]),
+        marker=given.get("marker", [""])[-1],
+        reverse=Boolean().check("page_reverse", given.get("page_reverse", ["false"])[-1]),
+    )
+
+
+def _links(exchange: Exchange, query: Query, page: Sequence[Any]) -> list[dict[str, str]]:
+    """As in Neutron, a link is left out only on the side where a short page shows the end."""
+    kept = {k: v for k, v in exchange.query.items() if k not in ("marker", "page_reverse")}
+    full = len(page) == query.limit
+
+    def link(rel: str, end: int, **more: str) -> dict[str, str]:
+        marker = {"marker": page[end].id} if page else {}
+        text = urlencode({**kept, **marker, **more}, doseq=True)
+        return {"rel": rel, "href": f"{exchange.request.path_url}?{text}"}
+
+    onward = [link("next", -1)] if full or query.reverse else []
+    back = [link("previous", 0, page_reverse="True")] if full or not query.reverse else []
+    return onward + back

@@ -1,0 +1,87 @@
+"""Tags, on each resource that a project owns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2.resources import member_path, revisions, unwrap
+from quantum.core import crud
+from quantum.core.owned import TAGS, OwnedResource
+from quantum.core.service import RESOURCES
+from quantum.errors import TagNotFound
+from quantum.hints import shown
+
+Tags = tuple[str, ...]
+
+
+def endpoints() -> Iterator[Endpoint]:
+    for resource in RESOURCES:
+        if isinstance(resource, OwnedResource):
+            every = f"{member_path(resource)}/tags"
+            one = f"{every}/{{tag:.+}}"
+            yield Endpoint("GET", every, partial(_list, resource))
+            yield Endpoint("PUT", every, partial(_replace, resource))
+            yield Endpoint("POST", every, partial(_extend, resource))
+            yield Endpoint("DELETE", every, partial(_clear, resource))
+            yield Endpoint("GET", one, partial(_check, resource))
+            yield Endpoint("PUT", one, partial(_add, resource))
+            yield Endpoint("DELETE", one, partial(_remove, resource))
+
+
+def _list(resource: OwnedResource[Any], exchange: Exchange) -> Reply:
+    return Reply(200, {"tags": _read(resource, exchange)})
+
+
+def _replace(resource: OwnedResource[Any], exchange: Exchange) -> Reply:
+    body = exchange.json(object)
+    return Reply(200, {"tags": _edit(resource, exchange, lambda old: unwrap(body, "tags"))})
+
+
+def _extend(resource: OwnedResource[Any], exchange: Exchange) -> Reply:
+    body = exchange.json(object)
+    tags = _edit(
+        resource, exchange, lambda old: _with(old, TAGS.check("tags", unwrap(body, "tags")))
+    )
+    return Reply(200, {"tags": tags})
+
+
+def _clear(resource: OwnedResource[Any], exchange: Exchange) -> Reply:
+    _edit(resource, exchange, lambda old: ())
+    return Reply(204)
+
+
+def _check(resource: OwnedResource[Any], exchange: Exchange) -> Reply:
+    _without(_read(resource, exchange), exchange.path["tag"])
+    return Reply(204)
+
+
+def _add(resource: OwnedResource[Any], exchange: Exchange) -> Reply:
+    _edit(resource, exchange, lambda old: _with(old, [exchange.path["tag"]]))
+    return Reply(201)
+
+
+def _remove(resource: OwnedResource[Any], exchange: Exchange) -> Reply:
+    _edit(resource, exchange, lambda old: _without(old, exchange.path["tag"]))
+    return Reply(204)
+
+
+def _read(resource: OwnedResource[Any], exchange: Exchange) -> Tags:
+    return tuple(exchange.read(lambda ctx: crud.show(ctx, resource, exchange.path["id"])).tags)
+
+
+def _edit(
+    resource: OwnedResource[Any], exchange: Exchange, edit: Callable[[Tags], Sequence[str]]
+) -> Tags:
+    id = exchange.path["id"]
+    return exchange.write(lambda ctx: crud.retag(ctx, resource, id, edit, revisions(exchange)))
+
+
+def _with(tags: Tags, more: Sequence[str]) -> Tags:
+    return tuple(dict.fromkeys([*tags, *more]))
+
+
+def _without(tags: Tags, tag: str) -> Tags:
+    if tag not in tags:
+        raise TagNotFound(f"Tag {shown(tag)} could not be found. List the tags to see them.")
+    return tuple(other for other in tags if other != tag)

@@ -1,0 +1,103 @@
+"""Agents, as an admin sees them: one for each host that has registered."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import bindparam, delete, not_, or_, select, update
+
+from quantum.core import bindings, carriers
+from quantum.core.access import Who
+from quantum.core.context import Context
+from quantum.core.kinds import Boolean, Dictionary, Nullable, Text, Time, Uuid
+from quantum.core.resource import Clause, Field, Resource, Values, constant
+from quantum.db import records, tables
+from quantum.db.transaction import Rows, timestamp
+from quantum.errors import AgentNotFound
+from quantum.model import Host
+from quantum.model.hoststate import Stray
+
+_table = tables.agents
+_HOST_OF = select(_table.c.host).where(_table.c.id == bindparam("id"))
+_UPDATE = update(_table).where(_table.c.id == bindparam("key"))
+_DELETE = delete(_table).where(_table.c.id == bindparam("id"))
+
+
+class Agent(Struct, frozen=True, kw_only=True):
+    id: str
+    host: str
+    registration: Host
+    description: str
+    admin_state_up: bool
+    strays: tuple[Stray, ...]
+    problems: tuple[str, ...]
+    created_at: str
+    started_at: str
+    heard_at: float
+    alive: bool
+
+
+def _alive_since(ctx: Context) -> float:
+    """Only the servers' clocks are used, so an agent's can be as wrong as it likes."""
+    return ctx.tx.seconds - ctx.setup.agent_down_seconds
+
+
+def _by_life(ctx: Context, texts: Sequence[str]) -> Clause:
+    alive = _table.c.heard_at > _alive_since(ctx)
+    return or_(*(alive if Boolean().check("alive", text) else not_(alive) for text in set(texts)))
+
+
+def _configurations(agent: Agent) -> dict[str, Any]:
+    registered = msgspec.structs.asdict(agent.registration)
+    del registered["name"]
+    return {**registered, "strays": agent.strays, "problems": agent.problems}
+
+
+class Agents(Resource[Agent]):
+    name = "agent"
+    table = _table
+    not_found = AgentNotFound
+    verbs = ("update", "delete")
+    reader_role = writer_role = "admin"
+    fields = (
+        Field("id", Uuid()),
+        Field("host", Text()),
+        constant("agent_type", Text(), "Quantum agent"),
+        constant("binary", Text(), "quantum-agent"),
+        constant("topic", Text(), "N/A"),
+        constant("availability_zone", Nullable(Text()), None),
+        Field("description", Nullable(Text(), ""), update=Who.ADMIN),
+        Field("admin_state_up", Boolean(), update=Who.ADMIN),
+        Field("alive", Boolean(), where=_by_life),
+        Field("configurations", Dictionary(), get=_configurations),
+        Field("created_at", Time()),
+        Field("started_at", Time()),
+        Field("heartbeat_timestamp", Time(), get=lambda agent: timestamp(agent.heard_at)),
+    )
+
+    def load(self, ctx: Context, rows: Rows) -> Sequence[Agent]:
+        alive = {row.id: row.heard_at > _alive_since(ctx) for row in rows}
+        return records.convert(rows, Agent, alive=alive)
+
+    def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:
+        if host := ctx.tx.scalar(_HOST_OF, id=id):
+            bindings.lock_host(ctx, host)
+
+    def update(self, ctx: Context, record: Agent, values: Values) -> Agent:
+        """A disabled host keeps its ports and takes no new ones."""
+        if values:
+            ctx.tx.run(_UPDATE, key=record.id, **values)
+        if values.get("admin_state_up") and not record.admin_state_up:
+            bindings.rebind_all(ctx, record.host)
+        return replace(record, **values)
+
+    def delete(self, ctx: Context, record: Agent) -> None:
+        """Evict the host: the admin vouches that it carries nothing any more."""
+        ctx.tx.run(_DELETE, id=record.id)
+        bindings.rebind_all(ctx, record.host)
+        carriers.confirm(ctx, record.host, carriers.leaving(ctx.tx, record.host))
+
+
+AGENTS = Agents()

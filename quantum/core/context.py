@@ -1,0 +1,42 @@
+"""What a rule is given to do its work."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from quantum.core.access import Caller
+from quantum.db.transaction import Tx
+from quantum.errors import ServiceUnavailable
+from quantum.plugin import Plugin, Transaction
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What this server was started with."""
+
+    plugins: Mapping[str, Plugin]
+    gates: tuple[str, ...]
+    """The listeners that must hear of a binding before its port is ACTIVE."""
+    agent_down_seconds: float
+    handle: Callable[["Context", str], Transaction]
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    tx: Tx
+    caller: Caller
+    request_id: str
+    setup: Setup
+
+    def plugin(self, name: str) -> tuple[Plugin, Transaction]:
+        """A plugin, and the handle on this transaction to call it with."""
+        if name not in self.setup.plugins:  # Another server, with a newer config, used it.
+            raise ServiceUnavailable(
+                f"This server has not enabled the plugin '{name}'. Add it to [server] plugins."
+            )
+        return self.setup.plugins[name], self.setup.handle(self, name)
+
+    def lock_networks(self, *ids: str) -> None:
+        self.tx.lock(*(f"network:{id}" for id in ids))
+
+    def lock_hosts(self, *names: str) -> None:
+        self.tx.lock(*(f"host:{name}" for name in names if name))

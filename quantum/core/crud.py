@@ -1,0 +1,83 @@
+"""The verbs of every resource, with their checks of role, ownership and revision."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+from quantum.core import listing
+from quantum.core.context import Context
+from quantum.core.owned import TAGS, OwnedResource
+from quantum.core.resource import Resource, Values
+from quantum.errors import HTTPBadRequest, RevisionNumberConstraintFailed
+
+R = TypeVar("R")
+
+MAX_BULK = 1000
+
+
+def index(ctx: Context, resource: Resource[R], query: listing.Query) -> Sequence[R]:
+    ctx.caller.require(resource.reader_role, f"list {resource.collection}")
+    return listing.page(ctx, resource, query)
+
+
+def show(ctx: Context, resource: Resource[R], id: str) -> R:
+    ctx.caller.require(resource.reader_role, f"read {resource.collection}")
+    return resource.find(ctx, id)
+
+
+def create(ctx: Context, resource: Resource[R], bodies: Sequence[Any]) -> list[R]:
+    ctx.caller.require(resource.writer_role, f"create {resource.collection}")
+    if not 0 < len(bodies) <= MAX_BULK:
+        raise HTTPBadRequest(
+            f"'{resource.collection}' has {len(bodies)} items. Give 1 to {MAX_BULK} in a request."
+        )
+    items = [resource.check_new(ctx.caller, body) for body in bodies]
+    resource.lock(ctx, None, items)
+    return [resource.create(ctx, values) for values in items]
+
+
+def update(
+    ctx: Context, resource: Resource[R], id: str, body: Any, revisions: Collection[int] = ()
+) -> R:
+    ctx.caller.require(resource.writer_role, f"change {resource.collection}")
+    values = resource.check_changes(body)
+    record = _take(ctx, resource, id, values, revisions)
+    resource.authorize_changes(ctx.caller, record, values)
+    return resource.update(ctx, record, values)
+
+
+def delete(ctx: Context, resource: Resource[R], id: str, revisions: Collection[int] = ()) -> None:
+    ctx.caller.require(resource.writer_role, f"delete {resource.collection}")
+    resource.delete(ctx, _take(ctx, resource, id, {}, revisions))
+
+
+def retag(
+    ctx: Context,
+    resource: OwnedResource[Any],
+    id: str,
+    edit: Callable[[tuple[str, ...]], Sequence[str]],
+    revisions: Collection[int] = (),
+) -> tuple[str, ...]:
+    """Replace a resource's tags with what `edit` makes of them."""
+    ctx.caller.require(resource.writer_role, f"tag {resource.collection}")
+    record = _take(ctx, resource, id, {}, revisions)
+    tags: tuple[str, ...] = TAGS.check("tags", edit(record.tags))
+    resource.update(ctx, record, {"tags": tags})
+    return tags
+
+
+def _take(
+    ctx: Context, resource: Resource[R], id: str, values: Values, revisions: Collection[int]
+) -> R:
+    """Lock a resource that the caller may change, and read it."""
+    resource.lock(ctx, id, [values])
+    record = resource.find(ctx, id)
+    resource.authorize(ctx, record)
+    current = getattr(record, "revision_number", None)
+    if revisions and current is None:
+        raise HTTPBadRequest(f"{resource.collection} have no revisions. Leave out If-Match.")
+    if revisions and current not in revisions:
+        raise RevisionNumberConstraintFailed(
+            f"Constrained to {', '.join(map(str, revisions))}, but current revision is {current}. "
+            f"Read the {resource.name} again."
+        )
+    return record

@@ -1,0 +1,52 @@
+"""What a plugin may do inside the core's transaction."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import CursorResult, Executable, bindparam, or_, select
+
+from quantum.core import crud, segments
+from quantum.core.access import SERVER
+from quantum.core.context import Context
+from quantum.core.networks import NETWORKS
+from quantum.core.subnets import SUBNETS
+from quantum.db import records
+from quantum.db.tables import networks
+from quantum.model import Network, Subnet
+
+_USABLE = (
+    select(networks)
+    .where(or_(networks.c.project_id == bindparam("project_id"), networks.c.shared))
+    .order_by(networks.c.created_at, networks.c.id)
+)
+
+
+class Handle:
+    """Fulfils `quantum.plugin.Transaction`."""
+
+    def __init__(self, ctx: Context, plugin: str) -> None:
+        self._ctx = replace(ctx, caller=SERVER)
+        self._tx = ctx.tx
+        self._plugin = plugin
+
+    def lowest_free_id(
+        self, network_type: str, physical_network: str | None, low: int, high: int
+    ) -> int | None:
+        return segments.lowest_free_id(self._tx, network_type, physical_network, low, high)
+
+    def networks(self, project_id: str) -> Sequence[Network]:
+        return records.as_networks(self._tx, self._tx.all(_USABLE, project_id=project_id))
+
+    def create_network(self, project_id: str, fields: Mapping[str, Any]) -> Network:
+        body = {"provider:plugin": self._plugin, **fields, "project_id": project_id}
+        return crud.create(self._ctx, NETWORKS, [body])[0]
+
+    def create_subnet(self, project_id: str, fields: Mapping[str, Any]) -> Subnet:
+        return crud.create(self._ctx, SUBNETS, [{**fields, "project_id": project_id}])[0]
+
+    def execute(self, statement: Executable) -> CursorResult[*tuple[Any, ...]]:
+        return self._tx.run(statement)
+
+    def lock(self, name: str) -> None:
+        self._tx.lock(f"plugin:{self._plugin}:{name}")

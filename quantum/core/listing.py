@@ -1,0 +1,108 @@
+"""Filters, sorts and pages any declared resource."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from sqlalchemy import JSON, ColumnElement, and_, func, literal, or_
+
+from quantum.core.context import Context
+from quantum.core.kinds import Boolean, Integer, Nullable
+from quantum.core.resource import Clause, Field, Resource
+from quantum.errors import HTTPBadRequest, PolicyNotAuthorized
+from quantum.hints import nearest, shown
+
+R = TypeVar("R")
+Order = list[tuple[ColumnElement[Any], bool]]
+
+
+@dataclass(frozen=True)
+class Query:
+    filters: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """A resource must match every filter, by any of its values."""
+    sort: Sequence[tuple[str, bool]] = ()
+    """Fields, each with whether it ascends. The id breaks ties."""
+    limit: int = 0
+    marker: str | None = None
+    reverse: bool = False
+    """Take the page before the marker, not the one after."""
+
+
+def page(ctx: Context, resource: Resource[R], query: Query) -> Sequence[R]:
+    project = ctx.caller.project_id
+    visible = resource.visible(ctx.caller)
+    order = [(key, up != query.reverse) for key, up in _order(ctx, resource, query.sort)]
+    statement = visible.where(*(_filter(ctx, resource, *item) for item in query.filters.items()))
+    if query.marker:
+        keys = visible.with_only_columns(*(key.label(None) for key, _ in order))
+        marker = ctx.tx.first(keys.where(resource.table.c.id == query.marker), project=project)
+        if marker is None:
+            raise resource.missing(query.marker)
+        statement = statement.where(_beyond(order, marker))
+    statement = statement.order_by(*(key.asc() if up else key.desc() for key, up in order))
+    rows = ctx.tx.all(statement.limit(query.limit or None), project=project)
+    return resource.load(ctx, rows[::-1] if query.reverse else rows)
+
+
+def matching(column: ColumnElement[Any], declared: Field, texts: Sequence[str]) -> Clause:
+    """`column` has one of these values. Text that no value could equal matches nothing."""
+    kind = declared.kind.kind if isinstance(declared.kind, Nullable) else declared.kind
+    values = []
+    for text in texts:
+        try:
+            values.append(kind.parse(text))
+        except ValueError:
+            # Clients look a name up by trying it as an id first, so that must be no error.
+            if isinstance(kind, Boolean | Integer):
+                kind.check(declared.name, text)
+    return or_(column.in_(values), column.is_(None)) if "" in texts else column.in_(values)
+
+
+def _filter(ctx: Context, resource: Resource[Any], name: str, texts: Sequence[str]) -> Clause:
+    if name in resource.filters:
+        return resource.filters[name](ctx, texts)
+    usable = {f.name: f for f in resource.fields if f.where or _column(resource, f) is not None}
+    if name not in usable:
+        hint = nearest(name, [*usable, *resource.filters])
+        raise HTTPBadRequest(f"[{shown(name)}] is invalid attribute for filtering. {hint}")
+    declared = _readable(ctx, usable[name])
+    if declared.where:
+        return declared.where(ctx, texts)
+    return matching(resource.table.c[declared.key], declared, texts)
+
+
+def _order(ctx: Context, resource: Resource[Any], sort: Sequence[tuple[str, bool]]) -> Order:
+    usable = {f.name: f for f in resource.fields if _column(resource, f) is not None}
+    ascends: dict[str, bool] = {}
+    for name, up in [*sort, ("id", True)]:
+        if name not in usable:
+            hint = nearest(name, usable)
+            raise HTTPBadRequest(f"[{shown(name)}] is invalid attribute for sort_keys. {hint}")
+        ascends.setdefault(_readable(ctx, usable[name]).key, up)
+    columns = [(resource.table.c[key], up) for key, up in ascends.items()]
+    # The databases disagree on where NULL sorts. Every column that allows it here holds text.
+    return [(func.coalesce(c, "") if c.nullable else c, up) for c, up in columns]
+
+
+def _beyond(order: Order, marker: Sequence[Any]) -> Clause:
+    ties: list[Clause] = []
+    ways = []
+    for (key, up), raw in zip(order, marker, strict=True):
+        value = literal(raw, key.type)
+        ways.append(and_(*ties, key > value if up else key < value))
+        ties.append(key == value)
+    return or_(*ways)
+
+
+def _column(resource: Resource[Any], declared: Field) -> ColumnElement[Any] | None:
+    column = None if declared.get else resource.table.c.get(declared.key)
+    return None if column is None or isinstance(column.type, JSON) else column
+
+
+def _readable(ctx: Context, declared: Field) -> Field:
+    """Filtering or sorting by a field would give its value away."""
+    if not ctx.caller.is_among(declared.read):
+        raise PolicyNotAuthorized(
+            f"Only an admin can filter or sort by {declared.name}. Leave it out."
+        )
+    return declared

@@ -1,0 +1,124 @@
+"""Networks."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+from sqlalchemy import bindparam, or_, select
+
+from quantum.core import journal, listing, segments, teardown
+from quantum.core.access import Who
+from quantum.core.context import Context
+from quantum.core.kinds import Boolean, Integer, Kind, ListOf, Nullable, Text, Uuid
+from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
+from quantum.core.resource import Clause, Field, Values, constant
+from quantum.db import records, tables
+from quantum.db.transaction import Rows
+from quantum.errors import InvalidSharedSetting, NetworkMTUSubnetConflict, NetworkNotFound
+from quantum.model import Network
+from quantum.plugin import SegmentRequest
+
+IPV6_LEAST_MTU = 1280
+
+_table = tables.networks
+_PORT_OF_ANOTHER = (
+    select(tables.ports.c.id)
+    .where(
+        tables.ports.c.network_id == bindparam("network_id"),
+        tables.ports.c.project_id != bindparam("project_id"),
+        ~tables.ports.c.device_owner.startswith("network:"),
+    )
+    .limit(1)
+)
+
+
+def _provider(attr: str, kind: Kind) -> Field:
+    def where(ctx: Context, texts: Sequence[str]) -> Clause:
+        matches = listing.matching(tables.segments.c[attr], field, texts)
+        return _table.c.id.in_(select(tables.segments.c.network_id).where(matches))
+
+    field = Field(
+        f"provider:{attr}",
+        Nullable(kind),
+        attr=attr,
+        default=None,
+        read=Who.ADMIN,
+        create=Who.ADMIN,
+        get=lambda network: getattr(network.segments[0], attr),
+        where=where,
+    )
+    return field
+
+
+class Networks(OwnedResource[Network]):
+    name = "network"
+    table = _table
+    not_found = NetworkNotFound
+    filters = owned_filters(_table)
+    fields = (
+        *OWNED_FIELDS,
+        editable("admin_state_up", Boolean(), default=True),
+        editable("mtu", Integer(68, 65535)),
+        Field("shared", Boolean(), default=False, create=Who.ADMIN, update=Who.ADMIN),
+        Field(
+            "router:external",
+            Boolean(),
+            attr="external",
+            default=False,
+            create=Who.ADMIN,
+            update=Who.ADMIN,
+        ),
+        constant("status", Text(), "ACTIVE"),
+        Field("subnets", ListOf(Uuid(), most=1000), attr="subnet_ids"),
+        _provider("network_type", Text(empty=False)),
+        _provider("physical_network", Text(empty=False)),
+        _provider("segmentation_id", Integer()),
+        Field("provider:plugin", Text(), attr="plugin", read=Who.ADMIN, create=Who.ADMIN),
+    )
+
+    def load(self, ctx: Context, rows: Rows) -> Sequence[Network]:
+        return records.as_networks(ctx.tx, rows)
+
+    def seen_by_project(self) -> Clause:
+        return or_(_table.c.project_id == bindparam("project"), _table.c.shared, _table.c.external)
+
+    def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:
+        if id:
+            ctx.lock_networks(id)
+
+    def create(self, ctx: Context, values: Values) -> Network:
+        values = stamped(ctx, values)
+        wanted = SegmentRequest(
+            **{key: values.pop(key) for key in SegmentRequest.__struct_fields__}
+        )
+        values["plugin"] = segments.choose_plugin(ctx, values.get("plugin"), wanted)
+        values.setdefault("mtu", ctx.setup.plugins[values["plugin"]].default_mtu())
+        network = Network(**values)
+        return journal.add(ctx, replace(network, segments=segments.claim(ctx, network, wanted)))
+
+    def update(self, ctx: Context, record: Network, values: Values) -> Network:
+        new = replace(record, **values)
+        if record.shared and not new.shared:
+            owner = {"network_id": record.id, "project_id": record.project_id}
+            if port_id := ctx.tx.scalar(_PORT_OF_ANOTHER, **owner):
+                raise InvalidSharedSetting(
+                    f"Unable to reconfigure sharing settings for network {record.id}. Other "
+                    f"projects are using it. Delete their ports first, such as {port_id}."
+                )
+        if new.mtu < IPV6_LEAST_MTU:
+            versions = {subnet.ip_version for subnet in records.subnets_of(ctx.tx, record.id)}
+            if 6 in versions:
+                raise too_small_for_ipv6(new)
+        return journal.change(ctx, record, new)
+
+    def delete(self, ctx: Context, record: Network) -> None:
+        teardown.remove_network(ctx, record)
+
+
+def too_small_for_ipv6(network: Network) -> NetworkMTUSubnetConflict:
+    return NetworkMTUSubnetConflict(
+        f"An mtu of {network.mtu} is not valid on network {network.id} with an IPv6 subnet. "
+        f"Set the network's mtu to {IPV6_LEAST_MTU} or more."
+    )
+
+
+NETWORKS = Networks()

@@ -1,0 +1,203 @@
+"""Ports."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import and_, bindparam, false, or_, select
+
+from quantum.core import addressing, bindings, journal, status, teardown
+from quantum.core.access import Who
+from quantum.core.addressing import Wish
+from quantum.core.context import Context
+from quantum.core.kinds import (
+    Boolean,
+    Choice,
+    Dictionary,
+    Ip,
+    Kind,
+    ListOf,
+    Mac,
+    Nullable,
+    Object,
+    Text,
+    Uuid,
+)
+from quantum.core.networks import NETWORKS
+from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
+from quantum.core.resource import Clause, Field, Values
+from quantum.core.subnets import SUBNETS
+from quantum.db import records, tables
+from quantum.db.transaction import Rows
+from quantum.errors import (
+    HTTPBadRequest,
+    MacAddressInUse,
+    PolicyNotAuthorized,
+    PortBound,
+    PortNotFound,
+    ServiceUnavailable,
+)
+from quantum.hints import shown
+from quantum.model import Network, Port
+
+MAC_PREFIX = "fa:16:3e"
+MAX_ADDRESSES = 64
+
+_table, _addresses = tables.ports, tables.addresses
+_WISH = Object(Wish, {"subnet_id": Uuid(), "ip_address": Ip()}, all_required=False)
+_NETWORK_OF = select(_table.c.network_id).where(_table.c.id == bindparam("id"))
+_WITH_MAC = select(_table.c.id).where(_table.c.mac_address == bindparam("mac")).limit(1)
+_WITH_MAC_ON = _WITH_MAC.where(_table.c.network_id == bindparam("network_id"))
+
+
+def _by_address(ctx: Context, texts: Sequence[str]) -> Clause:
+    """Values of one key are alternatives, and one address must satisfy every key."""
+    given: dict[str, list[str]] = {"ip_address": [], "subnet_id": [], "ip_address_substr": []}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if key not in given or not equals or len(given["ip_address_substr"]) > MAX_ADDRESSES:
+            raise HTTPBadRequest(
+                f"{shown(text)} is not a fixed_ips filter. Write fixed_ips=ip_address=..., "
+                f"subnet_id=... or (up to {MAX_ADDRESSES} times) ip_address_substr=..."
+            )
+        given[key].append(_canonical(value) if key == "ip_address" else value.lower())
+    parts = (
+        _addresses.c.ip_address.contains(p, autoescape=True) for p in given["ip_address_substr"]
+    )
+    tests = {
+        "ip_address": _addresses.c.ip_address.in_(given["ip_address"]),
+        "subnet_id": _addresses.c.subnet_id.in_(given["subnet_id"]),
+        "ip_address_substr": or_(false(), *parts),
+    }
+    wanted = and_(*(test for key, test in tests.items() if given[key]))
+    return _table.c.id.in_(select(_addresses.c.port_id).where(wanted))
+
+
+def _canonical(address: str) -> str:
+    try:
+        return Ip().parse(address)
+    except ValueError:
+        return address
+
+
+def _binding(name: str, kind: Kind, attr: str, **options: Any) -> Field:
+    return Field(f"binding:{name}", kind, attr=attr, read=Who.ADMIN, **options)
+
+
+class Ports(OwnedResource[Port]):
+    name = "port"
+    table = _table
+    not_found = PortNotFound
+    filters = owned_filters(_table)
+    fields = (
+        *OWNED_FIELDS,
+        Field("network_id", Uuid(), required=True, create=Who.ANYONE),
+        editable("admin_state_up", Boolean(), default=True),
+        Field("mac_address", Nullable(Mac()), default=None, create=Who.ANYONE, update=Who.ADMIN),
+        editable("fixed_ips", ListOf(_WISH, MAX_ADDRESSES, repeats=True), where=_by_address),
+        Field("ip_allocation", Choice(("immediate", "none"))),
+        editable("device_id", Text(), default=""),
+        editable("device_owner", Text(), default=""),
+        Field("status", Choice(("ACTIVE", "DOWN"))),
+        Field("status_reason", Text(status.MAX_REASON), read=Who.ADMIN),
+        _binding("host_id", Nullable(Text(), ""), "host", create=Who.ADMIN, update=Who.ADMIN),
+        _binding(
+            "profile", Nullable(Dictionary(), {}), "profile", create=Who.ADMIN, update=Who.ADMIN
+        ),
+        _binding("vif_type", Text(), "vif_type"),
+        _binding("vif_details", Dictionary(), "vif_details"),
+        editable("binding:vnic_type", Choice(("normal",)), attr="vnic_type", default="normal"),
+    )
+
+    def load(self, ctx: Context, rows: Rows) -> Sequence[Port]:
+        return records.as_ports(ctx.tx, rows)
+
+    def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:
+        ctx.lock_hosts(*(values.get("host", "") for values in items))
+        named = [ctx.tx.scalar(_NETWORK_OF, id=id)] if id else [v["network_id"] for v in items]
+        ctx.lock_networks(*named)
+
+    def authorize(self, ctx: Context, record: Port) -> None:
+        super().authorize(ctx, record)
+        _check_device_owner(ctx, record.device_owner)
+
+    def create(self, ctx: Context, values: Values) -> Port:
+        values = stamped(ctx, values)
+        wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address")
+        network = NETWORKS.find(ctx, values["network_id"])
+        _check_device_owner(ctx, values["device_owner"])
+        _check_use(ctx, network, wishes or (), chooses_mac=mac is not None)
+        port = Port(
+            **values,
+            mac_address=_free_mac(ctx, network.id, mac),
+            ip_allocation="none" if wishes == () else "immediate",
+        )
+        if wishes != ():
+            port = replace(port, fixed_ips=addressing.assign(ctx, port, wishes))
+        return bindings.store(ctx, None, port, network)
+
+    def update(self, ctx: Context, record: Port, values: Values) -> Port:
+        values = dict(values)
+        wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address", record.mac_address)
+        port = replace(record, **values)
+        _check_device_owner(ctx, port.device_owner)
+        if mac != record.mac_address:
+            if port.host and record.vif_type not in bindings.NOT_BOUND:
+                raise PortBound(
+                    f"Unable to change the mac_address of port {port.id}, which is bound. "
+                    "Clear its binding:host_id first."
+                )
+            port = replace(port, mac_address=_free_mac(ctx, port.network_id, mac))
+            if wishes is None and port.fixed_ips:  # Addresses that follow from the MAC change too.
+                wishes = [Wish(fixed.subnet_id, fixed.ip_address) for fixed in port.fixed_ips]
+        if wishes is not None:
+            held = {fixed.ip_address for fixed in record.fixed_ips}
+            if new := [wish for wish in wishes if wish.ip_address not in held]:
+                _check_use(ctx, NETWORKS.find(ctx, port.network_id), new, chooses_mac=False)
+            port = replace(port, fixed_ips=addressing.assign(ctx, port, wishes))
+        if "host" in values or "profile" in values:
+            return bindings.store(ctx, record, port, records.network(ctx.tx, port.network_id))
+        return journal.change(ctx, record, port)
+
+    def delete(self, ctx: Context, record: Port) -> None:
+        teardown.remove_port(ctx, record)
+
+
+def _check_device_owner(ctx: Context, device_owner: str) -> None:
+    if not ctx.caller.is_admin and device_owner.strip().lower().startswith("network:"):
+        raise PolicyNotAuthorized(
+            "A port whose device_owner starts with 'network:' is the admin's to make, change and "
+            "delete. Use another device_owner, or ask an admin."
+        )
+
+
+def _check_use(ctx: Context, network: Network, wishes: Sequence[Wish], chooses_mac: bool) -> None:
+    """On another project's network, a chosen address or MAC could be someone else's identity."""
+    if not network.shared:
+        ctx.caller.require_owner(network.project_id, "make ports on this network")
+    if chooses_mac or any(wish.ip_address for wish in wishes):
+        what = "mac_address" if chooses_mac else "ip_address"
+        ctx.caller.require_owner(network.project_id, f"choose a port's {what} on this network")
+    for wish in wishes:
+        if wish.subnet_id and wish.subnet_id not in network.subnet_ids:
+            SUBNETS.find(ctx, wish.subnet_id)  # A hidden one must look like a missing one.
+
+
+def _free_mac(ctx: Context, network_id: str, wanted: str | None) -> str:
+    """A chosen MAC must be new to its network. One of ours is new to all of them."""
+    if wanted is not None:
+        if ctx.tx.first(_WITH_MAC_ON, mac=wanted, network_id=network_id):
+            raise MacAddressInUse(
+                f"Unable to complete operation for network {network_id}. The mac address {wanted} "
+                "is in use. Choose another mac_address, or leave it out."
+            )
+        return wanted
+    for _ in range(32):
+        mac = f"{MAC_PREFIX}:{secrets.token_bytes(3).hex(':')}"
+        if not ctx.tx.first(_WITH_MAC, mac=mac):
+            return mac
+    raise ServiceUnavailable("Unable to generate an unused MAC. Give a mac_address.")
+
+
+PORTS = Ports()

@@ -1,0 +1,148 @@
+"""Claims segments for new networks, and frees them once no host can still be carrying them."""
+
+import uuid
+from collections.abc import Sequence
+
+from msgspec.structs import asdict, replace
+from sqlalchemy import bindparam, delete, exists, func, insert, select, update
+
+from quantum.core.context import Context
+from quantum.db import records
+from quantum.db.tables import carriers, segments
+from quantum.db.transaction import Tx
+from quantum.errors import (
+    ApiError,
+    FlatNetworkInUse,
+    InvalidInput,
+    TunnelIdInUse,
+    VlanIdInUse,
+)
+from quantum.hints import nearest, shown
+from quantum.model import Network, Segment
+from quantum.plugin import SegmentRequest
+
+_LOCK = "segment ids"
+
+_used, _next = segments.alias(), segments.alias()
+_FIRST_GAP = select(func.min(_used.c.segmentation_id + 1)).where(
+    _used.c.network_type == bindparam("network_type"),
+    _used.c.physical_network.is_not_distinct_from(bindparam("physical_network")),
+    _used.c.segmentation_id.between(bindparam("low"), bindparam("high")),
+    ~exists().where(
+        _next.c.claim
+        == bindparam("prefix", type_=_next.c.claim.type).concat(
+            (_used.c.segmentation_id + 1).cast(_next.c.claim.type)
+        )
+    ),
+)
+_HOLDER = select(segments).where(segments.c.claim == bindparam("claim"))
+_CARRIED_BY = (
+    select(carriers.c.host)
+    .where(carriers.c.segment_id == bindparam("segment_id"))
+    .order_by(carriers.c.host)
+    .limit(5)
+)
+_INSERT = insert(segments)
+_RETIRE = update(segments).where(segments.c.network_id == bindparam("key")).values(retired=True)
+_FREE = (
+    delete(segments)
+    .where(
+        segments.c.network_id == bindparam("network_id"),
+        segments.c.retired,
+        ~exists().where(carriers.c.segment_id == segments.c.id),
+    )
+    .returning(segments)
+)
+
+
+def choose_plugin(ctx: Context, named: str | None, wanted: SegmentRequest) -> str:
+    plugins = ctx.setup.plugins
+    if named is not None and named not in plugins:
+        hint = nearest(named, plugins)
+        raise InvalidInput(
+            f"Invalid input for operation: provider:plugin {shown(named)} is not enabled. {hint}"
+        )
+    by_type = (name for name, each in plugins.items() if wanted.network_type in each.network_types)
+    return named or next(by_type, next(iter(plugins)))
+
+
+def claim(ctx: Context, network: Network, wanted: SegmentRequest) -> tuple[Segment, ...]:
+    """Ask the network's plugin for segments, and store them."""
+    plugin, handle = ctx.plugin(network.plugin)
+    if plugin.network_types and wanted.network_type not in {None, *plugin.network_types}:
+        raise InvalidInput.because(
+            f"provider:network_type value {shown(wanted.network_type)} not supported by the plugin "
+            f"'{network.plugin}'. Use {' or '.join(sorted(plugin.network_types))}, or enable a "
+            "plugin that makes that type"
+        )
+    chosen = plugin.allocate(handle, network, wanted)
+    _check_answer(network.plugin, chosen, wanted)
+    ctx.tx.lock(_LOCK)
+    stored = tuple(replace(segment, id=str(uuid.uuid4())) for segment in chosen)
+    for position, segment in enumerate(stored):
+        text = _claim(segment.network_type, segment.physical_network, segment.segmentation_id)
+        if holder := ctx.tx.first(_HOLDER, claim=text):
+            raise _in_use(ctx.tx, segment, holder.id if holder.retired else None)
+        place = {"network_id": network.id, "plugin": network.plugin, "position": position}
+        ctx.tx.run(_INSERT, **asdict(segment), **place, retired=False, claim=text)
+    return stored
+
+
+def lowest_free_id(
+    tx: Tx, network_type: str, physical_network: str | None, low: int, high: int
+) -> int | None:
+    tx.lock(_LOCK)
+    free: int = low
+    if tx.first(_HOLDER, claim=_claim(network_type, physical_network, low)):
+        space = {"network_type": network_type, "physical_network": physical_network}
+        prefix = f"{network_type}:{physical_network or ''}:"
+        free = tx.scalar(_FIRST_GAP, **space, prefix=prefix, low=low, high=high)
+    return free if free is not None and free <= high else None
+
+
+def retire(ctx: Context, network_id: str) -> None:
+    ctx.tx.run(_RETIRE, key=network_id)
+    free_uncarried(ctx, network_id)
+
+
+def free_uncarried(ctx: Context, network_id: str) -> None:
+    """Give a deleted network's segments back to its plugin, unless a host may still carry them."""
+    rows = ctx.tx.all(_FREE, network_id=network_id)
+    for row, segment in zip(rows, records.convert(rows, Segment), strict=True):
+        plugin, handle = ctx.plugin(row.plugin)
+        plugin.release(handle, segment)
+
+
+def _claim(network_type: str, physical_network: str | None, number: int | None) -> str | None:
+    if physical_network is None and number is None:
+        return None
+    return f"{network_type}:{physical_network or ''}:{'' if number is None else number}"
+
+
+def _check_answer(name: str, chosen: Sequence[Segment], wanted: SegmentRequest) -> None:
+    if not chosen or not all(isinstance(segment, Segment) for segment in chosen):
+        raise TypeError(f"The plugin '{name}' must allocate one Segment or more, not {chosen!r}.")
+    for key, value in asdict(wanted).items():
+        if value is not None and value != getattr(chosen[0], key):
+            raise InvalidInput.because(
+                f"the plugin '{name}' cannot give provider:{key} {shown(value)}. Leave it out"
+            )
+
+
+def _in_use(tx: Tx, segment: Segment, retired_id: str | None) -> ApiError:
+    mend = "Choose another."
+    if retired_id:
+        hosts = ", ".join(row.host for row in tx.all(_CARRIED_BY, segment_id=retired_id))
+        mend = (
+            f"Its network is deleted, but these hosts have not confirmed its removal: {hosts}. "
+            "Start their agents, or run `quantum host evict HOST`."
+        )
+    number, physical = segment.segmentation_id, segment.physical_network
+    start = "Unable to create the network."
+    if number is None:
+        return FlatNetworkInUse(f"{start} Physical network {physical} is in use. {mend}")
+    if physical is None:
+        return TunnelIdInUse(f"{start} The tunnel ID {number} is in use. {mend}")
+    return VlanIdInUse(
+        f"{start} The VLAN {number} on physical network {physical} is in use. {mend}"
+    )

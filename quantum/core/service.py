@@ -1,0 +1,76 @@
+"""The core as its callers see it: hand it work, and it runs that in one transaction."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from sqlalchemy import func, select
+
+from quantum.core import listeners, tokens
+from quantum.core.access import SERVER
+from quantum.core.agents import AGENTS
+from quantum.core.context import Context, Setup
+from quantum.core.networks import NETWORKS
+from quantum.core.ports import PORTS
+from quantum.core.resource import Resource
+from quantum.core.subnets import SUBNETS
+from quantum.db import migrate
+from quantum.db.database import Database
+from quantum.db.feed import Feed
+from quantum.db.tables import segments
+from quantum.db.transaction import Tx
+from quantum.errors import ConfigError
+
+T = TypeVar("T")
+
+RESOURCES: tuple[Resource[Any], ...] = (
+    NETWORKS,
+    SUBNETS,
+    PORTS,
+    AGENTS,
+    tokens.TOKENS,
+    listeners.LISTENERS,
+)
+
+
+class Service:
+    def __init__(self, database: Database, setup: Setup) -> None:
+        self.database = database
+        self.setup = setup
+        self.feed = Feed(database)
+
+    def read(
+        self, work: Callable[[Context], T], token: str | None = None, request_id: str = ""
+    ) -> T:
+        """With no token, the work is the server's own."""
+        return self.database.read(lambda tx: work(self._context(tx, token, request_id)))
+
+    def write(
+        self, work: Callable[[Context], T], token: str | None = None, request_id: str = ""
+    ) -> T:
+        return self.database.write(lambda tx: work(self._context(tx, token, request_id)))
+
+    def prepare(self, enabled_listeners: Collection[str]) -> None:
+        """Make the store ready for this server's config, or change nothing and say why not."""
+        folders = {name: p.migrations for name, p in self.setup.plugins.items() if p.migrations}
+
+        def work(ctx: Context) -> None:
+            migrate.upgrade(ctx.tx, folders)
+            _check_owners(ctx)
+            listeners.keep_only(ctx, enabled_listeners)
+
+        self.write(work)
+
+    def _context(self, tx: Tx, token: str | None, request_id: str) -> Context:
+        caller = SERVER if token is None else tokens.authenticate(tx, token)
+        return Context(tx, caller, request_id, self.setup)
+
+
+def _check_owners(ctx: Context) -> None:
+    owners = select(segments.c.plugin, func.count(segments.c.network_id.distinct()))
+    for name, count in ctx.tx.all(owners.group_by(segments.c.plugin)):
+        if name not in ctx.setup.plugins:
+            raise ConfigError(
+                f"The plugin '{name}' owns {count} network(s), so it cannot be disabled. Put it "
+                "back in [server] plugins. To drop it, first delete its networks and let their "
+                "hosts confirm that."
+            )

@@ -1,0 +1,94 @@
+"""Works out a bound port's status from what its host reports and what listeners hold."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from quantum.core import journal
+from quantum.core.context import Context
+from quantum.db import records
+from quantum.db.tables import bindings, holds, ports
+from quantum.db.transaction import Rows
+from quantum.hints import one_line
+from quantum.model.hoststate import PortReport
+
+MAX_REASON = 1000
+
+_BOUND = select(bindings, ports.c.network_id).join_from(bindings, ports)
+_BY_ID = _BOUND.where(bindings.c.id.in_(bindparam("ids")))
+_HOLDS = (
+    select(holds)
+    .where(holds.c.binding_id.in_(bindparam("ids")))
+    .order_by(holds.c.listener, holds.c.until_heard)
+)
+_OBSERVE = update(bindings).where(bindings.c.id == bindparam("key"))
+_ADD_HOLD = insert(holds)
+_DROP_HOLD = delete(holds).where(
+    holds.c.binding_id == bindparam("binding_id"),
+    holds.c.listener == bindparam("listener"),
+    holds.c.until_heard == bindparam("until_heard"),
+)
+
+
+def plain(text: str) -> str:
+    """A reason as it is stored."""
+    return one_line(text[:MAX_REASON])
+
+
+def unheard(listener: str, error: str = "") -> str:
+    waiting = f"Waiting for the listener '{listener}'"
+    return plain(f"{waiting}, which is failing: {error}" if error else f"{waiting}.")
+
+
+def bindings_by_id(ctx: Context, ids: Iterable[str]) -> Rows:
+    """Each with its port's `network_id`."""
+    return ctx.tx.all_among(_BY_ID, ids)
+
+
+def observe(ctx: Context, host: str, reports: Sequence[PortReport]) -> None:
+    """Take a host's word for its own current bindings. The caller holds their networks' locks."""
+    by_binding = {report.binding_id: report for report in reports}
+    changed = []
+    for row in bindings_by_id(ctx, by_binding):
+        report = by_binding[row.id]
+        reason = "" if report.wired else plain(report.reason) or f"Host {host} has not wired it."
+        own = (row.host, row.port_id) == (host, report.port_id)
+        if own and (row.wired, row.reason) != (report.wired, reason):
+            ctx.tx.run(_OBSERVE, key=row.id, wired=report.wired, reason=reason)
+            changed.append(row.id)
+    _refresh(ctx, changed)
+
+
+def set_holds(
+    ctx: Context, listener: str, binding_ids: Sequence[str], reason: str | None, until_heard: bool
+) -> None:
+    """Hold those of these bindings that still exist or, with no reason, release them."""
+    ctx.lock_networks(*(row.network_id for row in bindings_by_id(ctx, binding_ids)))
+    alive = [row.id for row in bindings_by_id(ctx, binding_ids)]
+    keys = [{"binding_id": id, "listener": listener, "until_heard": until_heard} for id in alive]
+    ctx.tx.run_many(_DROP_HOLD, keys)
+    if reason is not None:
+        ctx.tx.run_many(_ADD_HOLD, [{**key, "reason": reason} for key in keys])
+    _refresh(ctx, alive)
+
+
+def gate(ctx: Context, binding_id: str) -> None:
+    """Hold a new binding for each listener that must hear of it first."""
+    hold = {"binding_id": binding_id, "until_heard": True}
+    rows = [{**hold, "listener": name, "reason": unheard(name)} for name in ctx.setup.gates]
+    ctx.tx.run_many(_ADD_HOLD, rows)
+
+
+def _refresh(ctx: Context, binding_ids: Sequence[str]) -> None:
+    held = defaultdict(list)
+    for hold in ctx.tx.all_among(_HOLDS, binding_ids):
+        held[hold.binding_id].append(hold.reason)
+    rows = bindings_by_id(ctx, binding_ids)
+    found = records.ports_by_id(ctx.tx, (row.port_id for row in rows))
+    for row in rows:
+        reasons = ([] if row.wired else [row.reason]) + held[row.id]
+        port, status = found[row.port_id], "DOWN" if reasons else "ACTIVE"
+        reason = " ".join(reasons)[:MAX_REASON]
+        journal.change(ctx, port, replace(port, status=status, status_reason=reason))

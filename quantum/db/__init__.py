@@ -1,0 +1,1 @@
+"""Storage: tables, transactions, migrations and the change log."""

@@ -1,0 +1,76 @@
+"""The change log: every committed change, numbered in the order of commit.
+
+A sequence would hand out numbers that commit out of order, and a reader that asks for "all after
+n" would miss some. So the numbers come from a one-row counter, as the last work before COMMIT.
+"""
+
+from sqlalchemy import bindparam, insert, select, text, update
+
+from quantum.db.tables import change_head, changes
+from quantum.db.transaction import Entry, Rows, Tx
+
+CHANNEL = "quantum_changes"
+
+_HEAD = select(change_head.c.seq)
+_ADVANCE = (
+    update(change_head)
+    .values(seq=change_head.c.seq + bindparam("count"))
+    .returning(change_head.c.seq)
+)
+_INSERT = insert(changes)
+# Every other writer waits from the UPDATE to the COMMIT, so on PostgreSQL this is one round trip.
+_COLUMNS = ", ".join(Entry._fields)
+_APPEND_AND_NOTIFY = text(f"""
+    WITH head AS (UPDATE change_head SET seq = seq + :count RETURNING seq),
+    added AS (
+        INSERT INTO changes (seq, at, {_COLUMNS})
+        SELECT head.seq - :count + number, :at, {_COLUMNS}
+        FROM head, unnest({", ".join(f"CAST(:{name} AS text[])" for name in Entry._fields)})
+            WITH ORDINALITY AS entry ({_COLUMNS}, number))
+    SELECT pg_notify('{CHANNEL}', '')""")
+_AFTER = (
+    select(changes)
+    .where(changes.c.seq > bindparam("after"))
+    .order_by(changes.c.seq)
+    .limit(bindparam("limit"))
+)
+_ON_TOPICS = (
+    select(changes.c.network_id, changes.c.port_id)
+    .where(changes.c.topic.in_(bindparam("ids")), changes.c.seq > bindparam("after"))
+    .distinct()
+)
+_TOPICS_AFTER = (
+    select(changes.c.topic, changes.c.seq)
+    .where(changes.c.seq > bindparam("after"))
+    .order_by(changes.c.seq)
+)
+
+
+def append(tx: Tx) -> None:
+    count = len(tx.entries)
+    if tx.postgres:
+        columns = map(list, zip(*tx.entries, strict=True))
+        lists = dict(zip(Entry._fields, columns, strict=True))
+        tx.run(_APPEND_AND_NOTIFY, count=count, at=tx.now, **lists)
+    else:
+        numbered = enumerate(tx.entries, tx.scalar(_ADVANCE, count=count) - count + 1)
+        tx.run_many(_INSERT, [{"seq": n, "at": tx.now, **e._asdict()} for n, e in numbered])
+
+
+def head(tx: Tx) -> int:
+    """The number of the latest change."""
+    return int(tx.scalar(_HEAD))
+
+
+def after(tx: Tx, seq: int, limit: int) -> Rows:
+    return tx.all(_AFTER, after=seq, limit=limit)
+
+
+def touched(tx: Tx, topics: frozenset[str], seq: int) -> Rows:
+    """The networks and ports that changes on these topics have named since `seq`."""
+    return tx.all_among(_ON_TOPICS, topics, after=seq)
+
+
+def latest_by_topic(tx: Tx, seq: int) -> dict[str | None, int]:
+    """The number of the latest change on each topic that has had one since `seq`."""
+    return {row.topic: row.seq for row in tx.all(_TOPICS_AFTER, after=seq)}

@@ -1,0 +1,70 @@
+"""Connection pools for SQLite and PostgreSQL."""
+
+import os
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sqlalchemy import URL, Engine, QueuePool, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from quantum.errors import ConfigError
+
+_EXAMPLES = "Write postgresql+psycopg://USER:PASSWORD@HOST/NAME, or sqlite:////PATH/TO/FILE."
+_COMMON: dict[str, Any] = {
+    "isolation_level": "AUTOCOMMIT",  # quantum.db.database writes its own BEGIN and COMMIT.
+    "poolclass": QueuePool,
+    "pool_size": 8,
+    "max_overflow": -1,  # The number of threads is the limit.
+    "pool_use_lifo": True,
+    "hide_parameters": True,
+    "json_serializer": lambda value: msgspec.json.encode(value).decode(),
+    "json_deserializer": msgspec.json.decode,
+}
+# Notice a database that has gone without a word within half a minute.
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "client_encoding": "utf8",
+    "application_name": "quantum",
+}
+
+
+def parse_url(text: str) -> URL:
+    """Check a `database` setting. Errors never repeat it, as it may hold a password."""
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise ValueError(f"this is not a database URL. {_EXAMPLES}") from None
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
+    if url.drivername == "sqlite" and Path(url.database or "").is_absolute() and not url.query:
+        return url
+    raise ValueError(f"only PostgreSQL and a SQLite file by its full path will do. {_EXAMPLES}")
+
+
+def sqlite_url(path: Path) -> URL:
+    return URL.create("sqlite", database=str(path))
+
+
+def create(url: URL) -> Engine:
+    if url.drivername != "sqlite":
+        return create_engine(url, **_COMMON)
+    try:
+        # Made here so that only its owner can read it. SQLite gives its other files the same mode.
+        os.close(os.open(str(url.database), os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600))
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise ConfigError(f"Cannot create the database {url.database}: {error.strerror}.") from None
+    engine = create_engine(url, connect_args={"check_same_thread": False, "timeout": 10}, **_COMMON)
+    event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
+    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}").close()

@@ -1,0 +1,1 @@
+"""Alembic scripts. quantum.db.migrate runs them."""

@@ -1,0 +1,241 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+String = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "agents",
+        sa.Column("id", String, nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("registration", sa.JSON(), nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("admin_state_up", sa.Boolean(), nullable=False),
+        sa.Column("strays", sa.JSON(), nullable=False),
+        sa.Column("problems", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("started_at", String, nullable=False),
+        sa.Column("heard_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_agents")),
+        sa.UniqueConstraint("host", name=op.f("uq_agents_host")),
+    )
+    op.create_table(
+        "change_head",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_change_head")),
+    )
+    op.create_table(
+        "changes",
+        sa.Column("seq", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("at", String, nullable=False),
+        sa.Column("topic", String, nullable=True),
+        sa.Column("network_id", String, nullable=True),
+        sa.Column("port_id", String, nullable=True),
+        sa.Column("binding_id", String, nullable=True),
+        sa.Column("event", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("seq", name=op.f("pk_changes")),
+    )
+    op.create_index(op.f("ix_changes_topic_seq"), "changes", ["topic", "seq"], unique=False)
+    op.create_table(
+        "listeners",
+        sa.Column("id", String, nullable=False),
+        sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("resyncs_asked", sa.Integer(), nullable=False),
+        sa.Column("resyncs_done", sa.Integer(), nullable=False),
+        sa.Column("error", String, nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_listeners")),
+    )
+    op.create_table(
+        "networks",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("plugin", String, nullable=False),
+        sa.Column("mtu", sa.Integer(), nullable=False),
+        sa.Column("admin_state_up", sa.Boolean(), nullable=False),
+        sa.Column("shared", sa.Boolean(), nullable=False),
+        sa.Column("external", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_networks")),
+    )
+    op.create_index(op.f("ix_networks_project_id"), "networks", ["project_id"], unique=False)
+    op.create_table(
+        "segments",
+        sa.Column("id", String, nullable=False),
+        sa.Column("network_id", String, nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("plugin", String, nullable=False),
+        sa.Column("retired", sa.Boolean(), nullable=False),
+        sa.Column("network_type", String, nullable=False),
+        sa.Column("physical_network", String, nullable=True),
+        sa.Column("segmentation_id", sa.Integer(), nullable=True),
+        sa.Column("claim", String, nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_segments")),
+        sa.UniqueConstraint("claim", name=op.f("uq_segments_claim")),
+    )
+    op.create_index(op.f("ix_segments_network_id"), "segments", ["network_id"], unique=False)
+    op.create_index(
+        op.f("ix_segments_network_type_physical_network_segmentation_id"),
+        "segments",
+        ["network_type", "physical_network", "segmentation_id"],
+        unique=False,
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("id", String, nullable=False),
+        sa.Column("digest", String, nullable=False),
+        sa.Column("role", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("hosts", sa.JSON(), nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("expires_at", String, nullable=True),
+        sa.Column("state_folder", String, nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
+    )
+    op.create_table(
+        "carriers",
+        sa.Column("segment_id", String, nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("ports", sa.Integer(), nullable=False),
+        sa.Column("release_id", String, nullable=True),
+        sa.ForeignKeyConstraint(
+            ["segment_id"], ["segments.id"], name=op.f("fk_carriers_segment_id")
+        ),
+        sa.PrimaryKeyConstraint("segment_id", "host", name=op.f("pk_carriers")),
+    )
+    op.create_index(op.f("ix_carriers_host"), "carriers", ["host"], unique=False)
+    op.create_table(
+        "ports",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("network_id", String, nullable=False),
+        sa.Column("mac_address", String, nullable=False),
+        sa.Column("ip_allocation", String, nullable=False),
+        sa.Column("admin_state_up", sa.Boolean(), nullable=False),
+        sa.Column("device_id", String, nullable=False),
+        sa.Column("device_owner", String, nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("vnic_type", String, nullable=False),
+        sa.Column("profile", sa.JSON(), nullable=False),
+        sa.Column("vif_type", String, nullable=False),
+        sa.Column("vif_details", sa.JSON(), nullable=False),
+        sa.Column("status", String, nullable=False),
+        sa.Column("status_reason", String, nullable=False),
+        sa.ForeignKeyConstraint(["network_id"], ["networks.id"], name=op.f("fk_ports_network_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_ports")),
+        sa.UniqueConstraint(
+            "mac_address", "network_id", name=op.f("uq_ports_mac_address_network_id")
+        ),
+    )
+    op.create_index(op.f("ix_ports_device_id"), "ports", ["device_id"], unique=False)
+    op.create_index(op.f("ix_ports_host"), "ports", ["host"], unique=False)
+    op.create_index(op.f("ix_ports_network_id"), "ports", ["network_id"], unique=False)
+    op.create_index(op.f("ix_ports_project_id"), "ports", ["project_id"], unique=False)
+    op.create_table(
+        "subnets",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("network_id", String, nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("ip_version", sa.Integer(), nullable=False),
+        sa.Column("cidr", String, nullable=False),
+        sa.Column("gateway_ip", String, nullable=True),
+        sa.Column("allocation_pools", sa.JSON(), nullable=False),
+        sa.Column("host_routes", sa.JSON(), nullable=False),
+        sa.Column("dns_nameservers", sa.JSON(), nullable=False),
+        sa.Column("enable_dhcp", sa.Boolean(), nullable=False),
+        sa.Column("ipv6_ra_mode", String, nullable=True),
+        sa.Column("ipv6_address_mode", String, nullable=True),
+        sa.ForeignKeyConstraint(
+            ["network_id"], ["networks.id"], name=op.f("fk_subnets_network_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_subnets")),
+        sa.UniqueConstraint("network_id", "position", name=op.f("uq_subnets_network_id_position")),
+    )
+    op.create_index(op.f("ix_subnets_project_id"), "subnets", ["project_id"], unique=False)
+    op.create_table(
+        "addresses",
+        sa.Column("subnet_id", String, nullable=False),
+        sa.Column("ip_address", String, nullable=False),
+        sa.Column("port_id", String, nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["port_id"], ["ports.id"], name=op.f("fk_addresses_port_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(["subnet_id"], ["subnets.id"], name=op.f("fk_addresses_subnet_id")),
+        sa.PrimaryKeyConstraint("subnet_id", "ip_address", name=op.f("pk_addresses")),
+    )
+    op.create_index(op.f("ix_addresses_ip_address"), "addresses", ["ip_address"], unique=False)
+    op.create_index(op.f("ix_addresses_port_id"), "addresses", ["port_id"], unique=False)
+    op.create_table(
+        "bindings",
+        sa.Column("id", String, nullable=False),
+        sa.Column("port_id", String, nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("segment_id", String, nullable=False),
+        sa.Column("decision", sa.JSON(), nullable=False),
+        sa.Column("wired", sa.Boolean(), nullable=False),
+        sa.Column("reason", String, nullable=False),
+        sa.ForeignKeyConstraint(["port_id"], ["ports.id"], name=op.f("fk_bindings_port_id")),
+        sa.ForeignKeyConstraint(
+            ["segment_id"], ["segments.id"], name=op.f("fk_bindings_segment_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_bindings")),
+        sa.UniqueConstraint("port_id", name=op.f("uq_bindings_port_id")),
+    )
+    op.create_index(op.f("ix_bindings_host"), "bindings", ["host"], unique=False)
+    op.create_index(op.f("ix_bindings_segment_id"), "bindings", ["segment_id"], unique=False)
+    op.create_table(
+        "free_ranges",
+        sa.Column("subnet_id", String, nullable=False),
+        sa.Column("low", sa.LargeBinary(), nullable=False),
+        sa.Column("high", sa.LargeBinary(), nullable=False),
+        sa.Column("turn", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["subnet_id"], ["subnets.id"], name=op.f("fk_free_ranges_subnet_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("subnet_id", "low", name=op.f("pk_free_ranges")),
+    )
+    op.create_index(
+        op.f("ix_free_ranges_subnet_id_turn_low"),
+        "free_ranges",
+        ["subnet_id", "turn", "low"],
+        unique=False,
+    )
+    op.create_table(
+        "holds",
+        sa.Column("binding_id", String, nullable=False),
+        sa.Column("listener", String, nullable=False),
+        sa.Column("until_heard", sa.Boolean(), nullable=False),
+        sa.Column("reason", String, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["binding_id"], ["bindings.id"], name=op.f("fk_holds_binding_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("binding_id", "listener", "until_heard", name=op.f("pk_holds")),
+    )
+    op.execute("INSERT INTO change_head (id, seq) VALUES (1, 0)")

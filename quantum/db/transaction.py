@@ -1,0 +1,76 @@
+"""One open transaction."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, CursorResult, Executable, Row, text
+
+AnyRow = Row[*tuple[Any, ...]]
+Rows = Sequence[AnyRow]
+
+_CHUNK = 500  # Values in one IN list: far below what either database allows.
+# A set-returning function yields its rows in order, so the locks are taken in order.
+_LOCK = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
+
+
+class Entry(NamedTuple):
+    """A row for the change log. Listeners read `event`; hosts that watch `topic` read the ids."""
+
+    event: str | None = None
+    topic: str | None = None
+    network_id: str | None = None
+    port_id: str | None = None
+    binding_id: str | None = None
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def lock_key(name: str) -> int:
+    """PostgreSQL names its advisory locks by number."""
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
+
+
+class Tx:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.postgres = connection.dialect.name == "postgresql"
+        self.seconds = time.time()
+        self.now = timestamp(self.seconds)
+        self.entries: list[Entry] = []
+        """Appended to the change log as the transaction commits."""
+        self._locked: set[str] = set()
+
+    def run(self, statement: Executable, /, **values: Any) -> CursorResult[*tuple[Any, ...]]:
+        return self.connection.execute(statement, values)
+
+    def run_many(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self.connection.execute(statement, rows)
+
+    def all(self, statement: Executable, /, **values: Any) -> Rows:
+        return self.connection.execute(statement, values).all()
+
+    def first(self, statement: Executable, /, **values: Any) -> AnyRow | None:
+        return self.connection.execute(statement, values).first()
+
+    def scalar(self, statement: Executable, /, **values: Any) -> Any:
+        return self.connection.execute(statement, values).scalar()
+
+    def all_among(self, statement: Executable, ids: Iterable[str], /, **values: Any) -> Rows:
+        """Run a statement that has `IN :ids`, however many ids there are."""
+        listed = list(ids)
+        chunks = (listed[start : start + _CHUNK] for start in range(0, len(listed), _CHUNK))
+        return [row for chunk in chunks for row in self.all(statement, ids=chunk, **values)]
+
+    def lock(self, *names: str) -> None:
+        """Hold these names, against every server, until the transaction ends.
+
+        They are taken in sorted order. SQLite has one writer at a time, and needs no more.
+        """
+        if self.postgres and (new := sorted(set(names) - self._locked)):
+            self.run(_LOCK, keys=[lock_key(name) for name in new])
+            self._locked.update(new)

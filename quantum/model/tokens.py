@@ -1,0 +1,19 @@
+"""The form of a token: `qt_`, its id, `_`, and 192 random bits.
+
+The id is no secret. With it inside, a leaked token can be revoked without sending it anywhere.
+"""
+
+import re
+import secrets
+import uuid
+
+_TOKEN = re.compile(r"qt_([0-9a-f]{32})_[0-9a-f]{48}")
+
+
+def new_secret(token_id: str) -> str:
+    return f"qt_{uuid.UUID(token_id).hex}_{secrets.token_hex(24)}"
+
+
+def id_of(text: str) -> str:
+    """The id in a token. Other text is taken to be an id already."""
+    return str(uuid.UUID(match[1])) if (match := _TOKEN.fullmatch(text)) else text

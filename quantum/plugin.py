@@ -1,0 +1,219 @@
+"""The plugin and listener contracts. Public. docs/plugins.md is the guide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+
+from msgspec import Struct
+
+from quantum import model
+from quantum.errors import BindingFailed
+from quantum.model import Binding, Event, Host, Network, Port, Segment, Subnet
+
+if TYPE_CHECKING:
+    from sqlalchemy import CursorResult, Executable
+
+__all__ = [
+    "Call",
+    "Extension",
+    "Holds",
+    "Listener",
+    "Placement",
+    "Plugin",
+    "Resync",
+    "Route",
+    "SegmentRequest",
+    "Snapshot",
+    "Transaction",
+]
+
+
+class Transaction(Protocol):
+    """A plugin's handle on the request's transaction. It acts with an admin's rights.
+
+    The core may run a request again after a deadlock, so a plugin does no other I/O.
+    """
+
+    def lowest_free_id(
+        self, network_type: str, physical_network: str | None, low: int, high: int
+    ) -> int | None:
+        """The lowest segmentation id from `low` to `high` that nothing holds.
+
+        No other request can take an id until this one ends.
+        """
+
+    def networks(self, project_id: str) -> Sequence[Network]:
+        """The project's own networks, and those that are shared."""
+
+    def create_network(self, project_id: str, fields: Mapping[str, Any]) -> Network:
+        """As `POST /v2.0/networks` with these fields, served by this plugin unless they say."""
+
+    def create_subnet(self, project_id: str, fields: Mapping[str, Any]) -> Subnet:
+        """As `POST /v2.0/subnets` with these fields."""
+
+    def execute(self, statement: "Executable") -> "CursorResult[*tuple[Any, ...]]":
+        """Run a SQLAlchemy statement on the plugin's own tables."""
+
+    def lock(self, name: str) -> None:
+        """Hold a name of this plugin's, against every server, until the request ends."""
+
+
+class SegmentRequest(Struct, frozen=True, kw_only=True):
+    """The `provider:*` fields of a new network. None leaves the choice to the plugin."""
+
+    network_type: str | None = None
+    physical_network: str | None = None
+    segmentation_id: int | None = None
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """A request to one of a plugin's own routes."""
+
+    project_id: str
+    is_admin: bool
+    path: Mapping[str, str]
+    """The values of the route's `{placeholders}`."""
+    query: Mapping[str, Sequence[str]]
+    body: Any
+
+
+class Route(Struct, frozen=True):
+    """The handler's result is sent as JSON, with 201 for a POST; None gives 204."""
+
+    method: Literal["GET", "POST", "PUT", "DELETE"]
+    path: str
+    """Below /v2.0, such as `/racks/{name}`."""
+    handler: Callable[[Transaction, Call], object]
+    role: Literal["admin", "member", "reader"] = "admin"
+    """The least role that may call it."""
+
+
+class Extension(Struct, frozen=True):
+    """An entry of `/v2.0/extensions`, and the routes that it stands for."""
+
+    alias: str
+    name: str
+    description: str
+    routes: Sequence[Route] = ()
+
+
+class Plugin(ABC):
+    """Decides what networks are made of and how their ports bind. The core stores the answers."""
+
+    Settings: ClassVar[type[model.Settings]] = model.Settings
+    """The keys of the config section that has the plugin's name."""
+    network_types: ClassVar[frozenset[str]] = frozenset()
+    """A request that names one of these in `provider:network_type`, and no plugin, comes here."""
+    migrations: ClassVar[Path | None] = None
+    """A folder of Alembic revisions, if the plugin has tables of its own."""
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def allocate(
+        self, tx: Transaction, network: Network, wanted: SegmentRequest
+    ) -> Sequence[Segment]:
+        """Choose a new network's segments, or raise an `ApiError`.
+
+        The core refuses a segment that is in use, and an answer that does not match `wanted`.
+        """
+
+    def release(self, tx: Transaction, segment: Segment) -> None:
+        """A segment is free again: its network is gone, and no host carries it."""
+        return
+
+    def default_mtu(self) -> int:
+        """The MTU of a network that asks for none."""
+        return 1500
+
+    def bind(self, tx: Transaction, port: Port, network: Network, host: Host) -> Binding:
+        """Say how the port attaches on the host, or raise `BindingFailed`.
+
+        By default: the first segment that the host can reach, by its hypervisor's driver.
+        """
+        for segment in network.segments:
+            if segment.physical_network is None or segment.physical_network in host.uplinks:
+                return Binding(
+                    segment=segment,
+                    driver=host.hypervisor,
+                    vif_type=host.vif_type,
+                    bridge=host.bridge or segment.bridge,
+                    details=host.vif_details,
+                )
+        needed = " or ".join(sorted({str(each.physical_network) for each in network.segments}))
+        raise BindingFailed(
+            f"Host {host.name} has no uplink to {needed}. Add one to its [agent] uplinks."
+        )
+
+    def choose_networks(self, tx: Transaction, project_id: str, host: Host) -> Sequence[Network]:
+        """The candidates for an instance that names no network.
+
+        By default: the project's own networks or, if it has none, the shared ones.
+        """
+        usable = tx.networks(project_id)
+        return [network for network in usable if network.project_id == project_id] or usable
+
+    def extensions(self) -> Sequence[Extension]:
+        """What the plugin adds to the API."""
+        return ()
+
+
+class Placement(Struct, frozen=True, kw_only=True):
+    """A port that is bound on a host."""
+
+    port: Port
+    host: str
+    segment: Segment
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """Everything, at one moment. The next event is the first change after it."""
+
+    networks: Sequence[Network]
+    subnets: Sequence[Subnet]
+    ports: Sequence[Port]
+    placements: Sequence[Placement]
+
+
+class Holds(Protocol):
+    """Lets a listener keep a bound port out of `ACTIVE`. A hold ends when the port leaves."""
+
+    def hold(self, port_id: str, reason: str) -> None: ...
+
+    def release(self, port_id: str) -> None: ...
+
+
+class Resync(Exception):
+    """Raised by a listener to be given everything again."""
+
+
+class Listener(ABC):
+    """Hears committed changes: in order, at least once, on one server at a time.
+
+    Its methods run in a thread of their own, outside any transaction, and may be slow. One that
+    raises is called again, after a pause, until it returns.
+    """
+
+    Settings: ClassVar[type[model.Settings]] = model.Settings
+    """The keys of the config section that has the listener's name."""
+    gates_ports: ClassVar[bool] = False
+    """If true, no port is `ACTIVE` until this listener has handled its arrival."""
+    check_seconds: ClassVar[float] = 10
+
+    def __init__(self, settings: Any) -> None:
+        """Keeps the settings. It must do no I/O: every server makes one, and only one runs it."""
+        self.settings = settings
+
+    @abstractmethod
+    def resync(self, snapshot: Snapshot, holds: Holds) -> None:
+        """Bring your world into line with the snapshot. It comes first, and again when asked."""
+
+    @abstractmethod
+    def handle(self, event: Event, holds: Holds) -> None:
+        """Act on one event. Ignore kinds that you do not know: more will come."""
+
+    def check(self, holds: Holds) -> None:
+        """Called every `check_seconds`. Raise `Resync` here if your world has lost its state."""
+        return

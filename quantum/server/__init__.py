@@ -1,0 +1,1 @@
+"""Puts a server together from its config, and runs it."""

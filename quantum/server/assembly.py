@@ -1,0 +1,122 @@
+"""From a config to a running core with its WSGI app."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from sqlalchemy import URL
+
+from quantum import loader
+from quantum.api.app import App
+from quantum.config import Config
+from quantum.core import tokens
+from quantum.core.context import Setup
+from quantum.core.delivery import Delivery
+from quantum.core.handle import Handle
+from quantum.core.service import Service
+from quantum.db import engines, migrate
+from quantum.db.database import Database
+from quantum.errors import ConfigError, HTTPUnauthorized, LoadError, ServiceUnavailable
+from quantum.plugin import Listener, Plugin
+from quantum.server.settings import ServerSettings
+
+
+class Assembly:
+    """Making one checks the whole config, and touches nothing."""
+
+    def __init__(self, config: Config, settings: ServerSettings) -> None:
+        self.settings = settings
+        self._plugins = _load(config, "plugins", settings.plugins, Plugin)
+        self._listeners = _load(config, "listeners", settings.listeners, Listener)
+        config.refuse_other_sections("server", [*self._plugins, *self._listeners])
+        self._url = _database_url(config, settings)
+
+    @contextmanager
+    def running(self) -> Iterator[App]:
+        setup = Setup(
+            plugins=self._plugins,
+            gates=tuple(name for name, each in self._listeners.items() if each.gates_ports),
+            agent_down_seconds=self.settings.agent_down_seconds,
+            handle=Handle,
+        )
+        self.settings.folder.make()
+        with ExitStack() as stack:
+            database = Database(self._url)
+            stack.callback(database.close)
+            service = Service(database, setup)
+            app = App(service)
+            with _explained(database):
+                service.prepare(self._listeners)
+                _ensure_admin_token(database, self.settings)
+            service.feed.start()
+            stack.callback(service.feed.stop)
+            for name, listener in self._listeners.items():
+                delivery = Delivery(service, name, listener)
+                delivery.start()
+                stack.callback(delivery.stop)
+            yield app
+
+
+def reset_admin_token(config: Config, settings: ServerSettings) -> str:
+    """Replace the state folder's admin token, whether or not the server is running."""
+    folder, url = settings.folder, _database_url(config, settings)
+    if settings.database is None and not folder.database.exists():
+        raise ConfigError(
+            f"There is no database in {folder.path}. Give the server's --state-dir, and its "
+            "--config if it has one."
+        )
+    database = Database(url)
+    try:
+        with _explained(database):
+            database.write(lambda tx: migrate.upgrade(tx, {}))
+            folder.make()
+            return _new_admin_token(database, settings)
+    finally:
+        database.close()
+
+
+def _load(config: Config, key: str, names: Sequence[str], contract: type) -> dict[str, Any]:
+    group = f"quantum.{key}"
+    installed = {name.lower(): name for name in loader.installed(group)}
+    loaded = {}
+    for name in (installed.get(name.lower(), name) for name in names):
+        try:
+            kind = loader.load(group, name, contract)
+        except LoadError as error:
+            raise config.error("server", key, str(error)) from None
+        loaded[name] = kind(config.section(name, kind.Settings))
+    return loaded
+
+
+def _database_url(config: Config, settings: ServerSettings) -> URL:
+    if settings.database is None:
+        return engines.sqlite_url(settings.folder.database)
+    try:
+        return engines.parse_url(settings.database)
+    except ValueError as error:
+        raise config.error("server", "database", str(error)) from None
+
+
+@contextmanager
+def _explained(database: Database) -> Iterator[None]:
+    try:
+        yield
+    except ServiceUnavailable as error:
+        where = database.engine.url.set(query={}).render_as_string(hide_password=True)
+        cause = " ".join(str(error.__cause__).split())
+        raise ConfigError(f"Cannot use the database {where}: {cause}") from None
+
+
+def _ensure_admin_token(database: Database, settings: ServerSettings) -> None:
+    try:
+        database.read(lambda tx: tokens.authenticate(tx, settings.folder.admin_token()))
+    except HTTPUnauthorized:
+        _new_admin_token(database, settings)
+
+
+def _new_admin_token(database: Database, settings: ServerSettings) -> str:
+    folder = settings.folder
+    name, old = folder.name, folder.admin_token()
+    token = database.write(lambda tx: tokens.replace_admin(tx, name, old))
+    folder.save_admin_token(token)
+    return token
