@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 
 from quantum import loader
 from quantum.client import Client, Json
-from quantum.errors import QuantumError
+from quantum.errors import ApiError, QuantumError, Unreachable
 from quantum.hints import nearest, shown
 from quantum.lab import guests, kernel, machines
 from quantum.lab.errors import LabError
@@ -246,8 +246,10 @@ class Lab:
             ]
             for start in (serving, *starts):
                 start.result()
-        except BaseException:
+        except BaseException as error:
             self.management.close()  # Ends the others' waiting.
+            if isinstance(error, ApiError | Unreachable):
+                raise self.server.daemon.failure(f"failed a request ({error})") from error
             raise
         finally:
             pool.shutdown(cancel_futures=True)

@@ -45,7 +45,7 @@ def choose(switch: str | None, datapath: str | None) -> tuple[str, str | None]:
         raise LabError("Only Open vSwitch has a datapath to choose. Leave --datapath out.")
     require("ip", "mount", "nft", "setsid", "unshare")
     obstacles: dict[tuple[str, str | None], Callable[[], str | None]] = {
-        ("linuxbridge", None): _no_vlan_devices,
+        ("linuxbridge", None): _no_vlans,
         ("ovs", "system"): lambda: _missing("ovs-vswitchd") or _no_ovs_module(),
         ("ovs", "netdev"): lambda: _missing("ovs-vswitchd") or _no_taps(),
     }
@@ -85,12 +85,16 @@ def _missing(program: str) -> str | None:
     return f"{program} is not installed (`apt-get install {_PACKAGES[program]}`)"
 
 
-def _no_vlan_devices() -> str | None:
-    batch = b"link add v0 type veth peer name v1\nlink add link v0 name v2 type vlan id 1\n"
-    made = subprocess.run(
-        ["ip", "-batch", "-"], input=batch, capture_output=True, env=environment()
-    )
-    return "the kernel has no VLAN devices (module 8021q)" if made.returncode else None
+def _no_vlans() -> str | None:
+    def makes(*words: str) -> bool:
+        command = ["ip", "link", "add", *words]
+        return subprocess.run(command, capture_output=True, env=environment()).returncode == 0
+
+    if not makes("probe", "type", "bridge", "vlan_filtering", "1"):
+        return "the kernel has no bridge with VLAN filtering"
+    if not makes("link", "probe", "type", "vlan", "id", "2"):
+        return "the kernel has no VLAN devices (module 8021q)"
+    return None
 
 
 def _no_ovs_module() -> str | None:

@@ -203,9 +203,13 @@ class Part:
     def wait_until(self, condition: Callable[[], object], goal: str) -> None:
         """Wait for something that this part should do. If it fails to, show its log."""
         if not wait_until(lambda: condition() or not self.running) or not self.running:
-            lines = self.log.read_text(errors="replace").splitlines()[-20:]
-            quoted = "".join(f"\n    {line}" for line in lines) or " nothing."
-            raise LabError(f"Waited for {self} to {goal}, in vain. Its log ends with:{quoted}")
+            raise self.failure(f"did not {goal}")
+
+    def failure(self, what: str) -> LabError:
+        """An error that quotes the log, which a failed `up` is about to remove."""
+        lines = self.log.read_text(errors="replace").splitlines()[-20:]
+        quoted = "".join(f"\n    {line}" for line in lines) or " nothing."
+        return LabError(f"{str(self).capitalize()} {what}. Its log ends with:{quoted}")
 
     def signal(self, number: int) -> None:
         self._process.signal(number)

@@ -1,0 +1,179 @@
+"""The commands that work in a running lab, as a user runs them."""
+
+import json
+import os
+import pty
+import re
+import select
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from quantum.lab.cloud import Lab
+from tests.lab.users import QUANTUM, User
+from tests.support.labs import PATIENCE
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def user(lab, lab_options):
+    return User(lab.folder, lab_options)
+
+
+@pytest.fixture
+def web(lab):
+    return lab.guest(lab.network("10.0.0.0/24", name="red"), lab.hosts[0], "web")
+
+
+def test_boot_uses_the_only_network_and_otherwise_lists_them(lab, user):
+    assert "quantum lab network" in user.refused("boot", "a", "--host", "host1")
+    red = lab.network("10.0.0.0/24", "fd10::/64", name="red")
+    printed = user.run("boot", "a", "--host", "host1").split()
+    (port,) = lab.api.list("port")
+    assert printed == [ip["ip_address"] for ip in port["fixed_ips"]]
+    assert (port["status"], port["binding:host_id"]) == ("ACTIVE", "host1")
+
+    twin = lab.network("10.1.0.0/24", name="red")
+    for choice in ([], ["--network", "red"], ["--network", "green"]):
+        error = user.refused("boot", "b", "--host", "host1", *choice)
+        assert red["id"] in error
+        assert twin["id"] in error
+    assert user.run("boot", "b", "--host", "host2", "--network", twin["id"]).startswith("10.1.0.")
+
+
+def test_rm_deletes_only_the_ports_that_boot_made(lab, user, web):
+    given = lab.api.create("port", network_id=web.vif.network_id, name="given")
+    user.run("boot", "db", "--host", "host2", "--port", "given")
+    assert "db has that port" in user.refused("boot", "c", "--host", "host1", "--port", "given")
+    sleeper = web.popen("sleep", "infinity")
+
+    user.run("rm", "web", "db")
+    assert sleeper.wait(PATIENCE) == -signal.SIGKILL
+    assert [port["id"] for port in lab.api.list("port")] == [given["id"]]
+    for host in lab.hosts:
+        assert "tap" not in host.run("ip", "-brief", "link").stdout
+        assert host.run("ip", "netns").stdout == ""
+
+
+def test_a_boot_that_fails_says_why_and_is_undone(lab, user):
+    red = lab.network("10.0.0.0/24", mtu=9000)
+    given = lab.api.create("port", network_id=red["id"])
+    for choice in ([], ["--port", given["id"]]):
+        error = user.refused("boot", "web", "--host", "host1", "--timeout", "1", *choice)
+        assert "MTU" in error
+        (port,) = lab.api.list("port")
+        assert (port["id"], port["binding:host_id"]) == (given["id"], "")
+        assert not (lab.folder / "places/web").exists()
+        assert "tap" not in lab.hosts[0].run("ip", "-brief", "link").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["boot", "web", "--host", "host1"], "already a guest 'web'"),
+        (["boot", "host3", "--host", "host1"], "keeps the name"),
+        (["boot", "../x", "--host", "host1"], "cannot name a guest"),
+        (["boot", "db", "--host", "hots1"], "Did you mean 'host1'?"),
+        (["exec", "wbe", "--", "true"], "Did you mean 'web'?"),
+        (["rm", "web", "host1"], "no guest 'host1'"),
+        (["stop", "trunk"], "not one of the machines"),
+        (["restart", "host1", "agnet"], "Did you mean 'agent'?"),
+        (["network", "blue", "10.0.0.0/24", "nonsense"], "nonsense"),
+        (["up"], "already up"),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+)
+def test_a_mistake_is_named_and_changes_nothing(lab, user, web, words, message):
+    assert message in user.refused(*words)
+    assert lab.guests == [web]
+    assert web.running
+    assert len(lab.api.list("port")) == len(lab.api.list("network")) == 1
+
+
+def test_exec_passes_on_streams_arguments_folder_and_status(user, web, tmp_path):
+    script = 'cat; hostname; ls /sys/class/net; pwd; echo "$1" >&2; yes | head -0; exit 7'
+    words = ["exec", "web", "--", "sh", "-c", script, "sh", "--help $HOME"]
+    result = user.attempt(*words, input="typed\n", cwd=tmp_path)
+    lines = result.stdout.splitlines()
+    assert (lines[:2], lines[-1]) == (["typed", "web"], str(tmp_path))
+    assert "eth0" in lines
+    assert (result.stderr, result.returncode) == ("--help $HOME\n", 7)
+    assert user.attempt("exec", "web", "no-such-program").returncode == 127
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_signal_to_exec_ends_the_command(user, number):
+    waiter = "import signal as s; s.signal(2, s.SIG_DFL); print(flush=True); s.pause()"
+    with user.popen("exec", "host1", "--", sys.executable, "-c", waiter) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        process.communicate(timeout=PATIENCE)  # The pipes close only once the command has gone.
+    assert process.returncode == -number
+
+
+def test_exec_gives_a_shell_on_a_terminal_where_ctrl_c_stops_only_the_job(user, web):
+    keyboard, terminal = pty.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
+    command = ["setsid", "--ctty", QUANTUM, "lab", "exec", "web"]
+    screen = bytearray()
+
+    def shows(text):
+        while select.select([keyboard], [], [], 0)[0]:
+            screen.extend(os.read(keyboard, 4096))
+        return text in screen
+
+    shell = subprocess.Popen(command, env={**user.env, "SHELL": "bash"}, **streams)
+    try:
+        os.write(keyboard, f"ping {web.address}\n".encode())
+        wait_for(lambda: shows(b"bytes from"), "ping to run")
+        os.write(keyboard, b"\x03")
+        wait_for(lambda: shows(b"packet loss"), "ping to stop")
+        os.write(keyboard, b"exit 5\n")
+        assert shell.wait(PATIENCE) == 5
+    finally:
+        shell.kill()
+        os.close(keyboard)
+        os.close(terminal)
+
+
+def test_tcpdump_on_the_trunk_shows_the_tags(lab, user, web):
+    pinger = web.popen("ping", "-i", "0.2", "-w", "60", "10.0.0.99", stdout=subprocess.DEVNULL)
+    seen = user.run("exec", "trunk", "--", "tcpdump", "-enc1", "-i", "trunk", "vlan and arp")
+    pinger.kill()
+    assert f"vlan {web.vif.segment.segmentation_id}," in seen
+
+
+def test_env_serves_the_stock_openstack_command(user, web):
+    script = 'export OS_CLOUD=other; eval "$(quantum lab env)"; openstack network list -f json'
+    assert [network["Name"] for network in json.loads(user.shell(script))] == ["red"]
+
+
+def test_parts_and_guests_stop_and_start_and_status_shows_it(lab, user, web):
+    assert re.search(rf"web +host1 +red +\d+ +{web.address} +ACTIVE", user.run("status"))
+    user.run("stop", "host2", "agent", "--kill")
+    user.run("stop", "server")
+    status = user.run("status")
+    assert re.search(r"host2 .* agent \(stopped\)", status)
+    assert re.search(r"server .* off", status)
+    assert "server is off" in user.refused("exec", "server", "true")
+
+    user.run("start", "server")
+    before = lab.hosts[0].agent.proc
+    user.run("restart", "host1", "agent")
+    assert lab.hosts[0].agent.proc != before
+    assert "ready" in user.run("logs", "host1")
+    user.run("stop", "web")
+    assert re.search(r"web .* off", user.run("status"))
+    user.run("start", "web")
+    assert lab.api.get("port", web.port_id)["status"] == "ACTIVE"
+
+
+def test_guests_boot_side_by_side(lab):
+    red = lab.network("10.0.0.0/24")
+    with ThreadPoolExecutor(6) as pool:
+        guests = list(pool.map(lambda host: lab.guest(red, host), lab.hosts * 3))
+    assert len({guest.name for guest in guests}) == 6
+    assert set(Lab.find(lab.folder).guests) == set(guests)
