@@ -40,6 +40,8 @@ class Reconciler:
         self._statuses: dict[str, PortReport] = {}
         self._unreported: set[str] = set()
         self._strays: dict[str, Stray] = {}
+        self._left_open: dict[str, str] = {}
+        """Why a device could not be cut off or cleaned up after."""
 
     def want(self, state: HostState, update: HostUpdate | None = None) -> None:
         """Aim for `state`, which `update` led to."""
@@ -63,7 +65,7 @@ class Reconciler:
             return
         self._switch.audit()
         self._overdue = set(self._unsettled)
-        self._dirty.update(("name", name) for name in self._unsettled)
+        self._mark_devices(self._unsettled)
         self._networks_dirty |= bool(self._fabric.faults or self._fabric.problems)
 
     def step(self) -> bool:
@@ -82,7 +84,7 @@ class Reconciler:
             self._apply(self._state)
         except BaseException:
             self._put_ports(list(self._ports.items), self._state)
-            self._dirty.update(("name", name) for name in self._devices.items)
+            self._mark_devices(self._devices.items)
             self._networks_dirty = True
             raise
         return True
@@ -107,13 +109,13 @@ class Reconciler:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        return self._fabric.problems
+        return (*self._fabric.problems, *self._left_open.values())
 
     def _apply(self, state: HostState) -> None:
         networks = None
         if self._networks_dirty:
             networks = {id: net for id, net in state.networks.items() if id not in self._unusable}
-            self._dirty.update(("name", name) for name in self._unsettled)
+            self._mark_devices(self._unsettled)
         ports, devices = concerned(self._dirty, self._ports, self._devices)
         placement = place(ports, devices, state.networks, self._unusable)
         names = self._gone | {device.name for device in devices}
@@ -132,6 +134,9 @@ class Reconciler:
         self._unsettled |= outcome.failures.keys() | (placement.wirings.keys() - outcome.wired)
         self._overdue &= self._unsettled
         for name in names:
+            self._left_open.pop(name, None)
+            if name in outcome.failures and name not in placement.wirings:
+                self._left_open[name] = outcome.failures[name]
             known = self._strays.pop(name, None)
             if stray := placement.strays.get(name):
                 self._strays[name] = stray
@@ -159,6 +164,13 @@ class Reconciler:
             self._dirty |= self._ports.put(id, state.ports.get(id))
             if id not in state.ports:
                 self._statuses.pop(id, None)
+
+    def _mark_devices(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self._devices.items:
+                self._dirty.add(("name", name))
+            else:
+                self._gone.add(name)
 
     def _mark_ports_of(self, network_ids: set[str]) -> None:
         if network_ids:

@@ -26,7 +26,8 @@ class _Version(msgspec.Struct):
 
 class _Snapshot(_Version):
     host: str
-    state: HostState
+    state: HostUpdate
+    """Unlike a `HostState`, it has no field whose loss would read as "none"."""
 
 
 class Store:
@@ -65,7 +66,7 @@ class Store:
             if (version := msgspec.json.decode(first, type=_Version).format) != FORMAT:
                 raise ValueError(f"it has format {version}, and this agent knows {FORMAT}")
             snapshot = msgspec.json.decode(first, type=_Snapshot)
-            state = snapshot.state
+            state = HostState().updated(snapshot.state)
             for line in rest:
                 state = state.updated(msgspec.json.decode(line, type=HostUpdate))
         except FileNotFoundError:
@@ -119,7 +120,16 @@ class Store:
     def _rewrite(self) -> None:
         if self._state is None:
             return
-        line = msgspec.json.encode(_Snapshot(FORMAT, self._host, self._state)) + b"\n"
+        whole = HostUpdate(
+            cursor=self._state.cursor,
+            complete=True,
+            networks=tuple(self._state.networks.values()),
+            ports=tuple(self._state.ports.values()),
+            removed_networks=(),
+            removed_ports=(),
+            releases=self._state.releases,
+        )
+        line = msgspec.json.encode(_Snapshot(FORMAT, self._host, whole)) + b"\n"
         try:
             write_atomically(self.path, line)
         except OSError as error:

@@ -40,6 +40,7 @@ from quantum_agents.switches.ovs.openflow import OpenFlow
 from quantum_agents.switches.shield import Shield
 
 _NUMBERS = range(32768, 65280)
+_SOCKET_PATH_BYTES = 107
 _START_SECONDS = 3  # How long ovs-vswitchd may take over a bridge before that is a problem.
 
 
@@ -58,6 +59,10 @@ class OpenVSwitch(Switch):
         run_dir: Path = field(default_factory=_run_dir)
         bridge: DeviceName = DeviceName("br-int")
         datapath_type: Literal["system", "netdev"] = "system"
+
+        def __post_init__(self) -> None:
+            if len(os.fsencode(self.run_dir / f"{self.bridge}.mgmt")) > _SOCKET_PATH_BYTES:
+                raise ValueError("run_dir is too long for a socket's path. Name a short link to it")
 
     settings: Settings
     network_types = frozenset({"vlan"})

@@ -1,0 +1,266 @@
+"""Which devices are wired, and what becomes of the rest."""
+
+import signal
+import socket
+import struct
+
+import pytest
+
+from quantum.lab.probes import Stream, ping
+from quantum.lab.processes import wait_until
+from quantum.model.resources import tap_name
+from tests.agent.devices import (
+    BROADCAST,
+    apart,
+    attach,
+    configurations,
+    frame,
+    joined,
+    links,
+    misses,
+    reaches,
+    wait_for_reason,
+    wait_for_stray,
+)
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.wire
+
+
+@pytest.fixture
+def vnet(lab, tap, undo):
+    """Makes a tap as libvirt does, on a bridge."""
+
+    def make(host, name, bridge, mac=None, iface_id=None):
+        if lab.switch == "ovs":
+            undo.callback(host.run, "ovs-vsctl", "--if-exists", "del-port", name)
+        made = tap(host, name, mac)
+        attach(lab, host, name, bridge, iface_id)
+        return made
+
+    return make
+
+
+@pytest.mark.parametrize("first_byte", ["fe", "fa"])
+def test_a_device_on_the_bridge_is_known_by_mac(lab, host, red, near, far, vnet, nic, first_byte):
+    port = lab.port(red, host, mac_address="fa:16:3e:00:00:01")
+    guest = vnet(host, "vnet0", near.vif.bridge, first_byte + port["mac_address"][2:])
+    lab.wait_for_port(port["id"], "ACTIVE")
+    assert reaches(guest, peer := nic(far), source=port["mac_address"])
+    assert reaches(peer, guest, to=port["mac_address"])
+
+    # Neither a second port with its MAC nor a second device for its port cuts it off.
+    twin = lab.port(lab.network(), host, mac_address="02" + port["mac_address"][2:])
+    wait_for_reason(lab, twin["id"], "No device")
+    rival = vnet(host, "vnet1", near.vif.bridge, "fe" + port["mac_address"][2:])
+    wait_for_stray(lab, host, "vnet1", "several ports")
+    lab.api.delete("port", twin["id"])
+    wait_for_stray(lab, host, "vnet1", "so does vnet0")
+    assert apart(rival, guest, peer)
+    assert joined(guest, peer)
+
+    guest.close()
+    assert joined(rival, peer)
+    wait_for(lambda: not configurations(lab, host)["strays"], "no stray")
+
+
+def test_a_stray_reaches_nothing_even_while_the_agent_is_stopped(
+    lab, host, red, near, far, vnet, nic
+):
+    port = lab.port(red, host)
+    earlier = vnet(host, "vnet0", near.vif.bridge, "fe" + port["mac_address"][2:])
+    lab.wait_for_port(port["id"], "ACTIVE")
+    host.agent.stop()
+    earlier.close()
+    if lab.switch == "ovs":
+        host.run("ovs-vsctl", "del-port", "vnet0")
+    stray, other = (vnet(host, name, near.vif.bridge) for name in ("vnet0", "vnet1"))
+    rest = nic(near), nic(far), nic(lab.trunk, host.name)
+    assert joined(*rest[:2])
+    assert apart(stray, other, *rest)
+    for tag in (1, red["provider:segmentation_id"]):
+        assert misses(stray, other, *rest, tags=[(0x8100, tag)])
+
+    host.agent.start()
+    wait_for_stray(lab, host, "vnet0", "matches no port")
+    wait_for_reason(lab, port["id"], "No device")
+    assert apart(stray, other, *rest)
+
+
+@pytest.mark.ovs
+def test_a_namesake_that_inherited_a_port_number_is_cut_off(lab, host, red, near, vnet, nic):
+    port = lab.port(red, host)
+    crashed = vnet(host, "vnet0", near.vif.bridge, iface_id=port["id"])
+    assert joined(crashed, peer := nic(near))
+    host.agent.stop()
+    crashed.close()
+    namesake = vnet(host, "vnet0", near.vif.bridge)
+    host.agent.start()
+    wait_for_stray(lab, host, "vnet0")
+    assert apart(namesake, peer)
+
+
+def test_a_device_on_the_wrong_bridge_is_a_stray(lab, host, red, near, tap, nic):
+    blue = lab.guest(lab.network(), host)
+    port = lab.port(red, host)
+    guest = tap(host, tap_name(port["id"]))
+    lab.wait_for_port(port["id"], "ACTIVE")
+    if lab.switch == "ovs":  # It has one bridge, so the mistake to make there is the iface-id.
+        naming = f"external_ids:iface-id={blue.port_id}"
+        host.run("ovs-vsctl", "set", "interface", guest.name, naming)
+    else:
+        host.ip(f"link set {guest.name} master {blue.vif.bridge}")
+    wait_for_stray(lab, host, guest.name, port["id"])
+    wait_for_reason(lab, port["id"], guest.name)
+    assert apart(guest, nic(near), nic(blue))
+    assert lab.api.get("port", blue.port_id)["status"] == "ACTIVE"
+
+
+def test_a_tap_whose_port_is_deleted_is_cut_off_and_cleaned_up_after(
+    lab, host, red, near, tap, nic
+):
+    port = lab.port(red, host)
+    guest = tap(host, tap_name(port["id"]))
+    assert joined(guest, peer := nic(near))
+    lab.api.delete("port", port["id"])
+    wait_for_stray(lab, host, guest.name)
+    assert apart(guest, peer)
+    guest.close()
+    wait_for(lambda: not configurations(lab, host)["strays"], "no stray")
+    if lab.switch == "ovs":
+        wait_for(lambda: guest.name not in host.run("ovs-vsctl", "show").stdout, "its row to go")
+
+
+def test_a_tap_made_again_between_two_looks_is_wired_again(lab, host, red, near, tap, nic):
+    port = lab.port(red, host)
+    guest = tap(host, tap_name(port["id"]))
+    assert joined(guest, peer := nic(near))
+    for part in host.parts:
+        part.signal(signal.SIGSTOP)
+    guest.close()
+    guest = tap(host, guest.name)
+    for part in host.parts:
+        part.signal(signal.SIGCONT)
+    assert joined(guest, peer)
+    lab.wait_for_port(port["id"], "ACTIVE")
+
+
+def test_devices_of_the_host_and_of_other_bridges_are_left_alone(lab, host, red, near, tap, undo):
+    bridged, addressed, like_uplink = (lab.port(red, host) for _ in range(3))
+    host.agent.signal(signal.SIGSTOP)
+    host.ip("link add br0 type bridge")
+    undo.callback(host.ip, "link del br0")
+    names = [tap(host, tap_name(port["id"])).name for port in (bridged, addressed)]
+    host.ip(f"link set {names[0]} master br0", f"address add 10.9.9.9/24 dev {names[1]}")
+    tap(host, "tap\udcff")  # The kernel allows a name that is not UTF-8.
+    undo.callback(host.ip, f"link set eth1 address {_link(host, 'eth1').split()[-3]}")
+    host.ip(f"link set eth1 address {like_uplink['mac_address']}")
+    before = [_link(host, name) for name in (*names, "eth1")]
+    host.agent.signal(signal.SIGCONT)
+    wait_for_reason(lab, bridged["id"], "belongs to br0")
+    wait_for_reason(lab, addressed["id"], "has an address of the host's")
+    wait_for_reason(lab, like_uplink["id"], "No device")
+    assert [_link(host, name) for name in (*names, "eth1")] == before
+
+
+def _link(host, name):
+    return host.run("ip", "link", "show", name).stdout.partition(" link-netns")[0]
+
+
+def test_admin_state_cuts_off_a_port_or_a_network_and_nothing_else(lab, host, red, near, far, nic):
+    blue = lab.network()
+    bystanders = [nic(lab.guest(blue, each)) for each in lab.hosts]
+    mine, peer, neighbour = nic(near), nic(far), nic(lab.guest(red, host))
+    for kind, id in [("port", near.port_id), ("network", red["id"])]:
+        lab.api.update(kind, id, admin_state_up=False)
+        wait_for_reason(lab, near.port_id, "network's admin" if kind == "network" else "its admin")
+        # Open vSwitch takes a moment to drop what it has cached.
+        assert wait_until(lambda: apart(mine, peer, neighbour), 5)
+        assert joined(*bystanders)
+        assert not configurations(lab, host)["strays"]
+        lab.api.update(kind, id, admin_state_up=True)
+        lab.wait_for_port(near.port_id, "ACTIVE")
+        assert joined(mine, peer)
+
+
+def test_a_guests_own_tags_never_take_it_into_another_network(lab, host, red, near, nic):
+    blue = lab.network()
+    others = [nic(lab.guest(blue, each)) for each in lab.hosts]
+    mine, trunk = nic(near), nic(lab.trunk, host.name)
+    own, theirs = red["provider:segmentation_id"], blue["provider:segmentation_id"]
+    assert reaches(mine, trunk)
+    for outer in ([], [(0x8100, 0)], [(0x8100, 1)], [(0x8100, own)], [(0x88A8, theirs)]):
+        assert misses(mine, *others, tags=[*outer, (0x8100, theirs)])
+    assert {f.vlan for f in trunk.frames() if f.source == "02:00:00:00:99:99"} == {own}
+
+
+def test_the_host_and_its_guests_do_not_hear_each_other(lab, host, red, near, far, tap, nic):
+    port = lab.port(red, host)
+    guest = tap(host, tap_name(port["id"]))
+    assert joined(guest, remote := nic(far))
+    ours = {n: link for n, link in links(host).items() if n.startswith(("tap", "qb", "qv", "br-"))}
+    assert not [name for name, link in ours.items() if link["addr_info"]]
+
+    with host.socket(socket.AF_INET, socket.SOCK_DGRAM) as service:
+        service.bind(("", 5000))
+        service.setblocking(False)
+        targets = {BROADCAST, "01:80:c2:00:00:0e", *(link["address"] for link in ours.values())}
+        asking = _arp_request(host.address)
+        for sender in (guest, remote):
+            for to in targets:
+                sender.send(frame(asking, to=to, ethertype=0x806))
+                for source, address in [("10.0.0.9", host.address), ("0.0.0.0", "255.255.255.255")]:
+                    sender.send(frame(_udp(source, address, 5000), to=to, ethertype=0x800))
+        assert joined(guest, remote)
+        with pytest.raises(BlockingIOError):
+            service.recv(99)
+    answer = b"\x00\x02"
+    assert not [f for f in remote.frames() if f.ethertype == 0x806 and f.payload[6:8] == answer]
+    assert b"\x06\x04" + answer not in guest.heard()
+    assert not {f.source for f in remote.frames()} & targets
+
+
+def _arp_request(address):
+    sender = bytes.fromhex("020000009999") + socket.inet_aton("0.0.0.0")
+    return struct.pack("!HHBBH", 1, 0x800, 6, 4, 1) + sender + bytes(6) + socket.inet_aton(address)
+
+
+def _udp(source, destination, port):
+    addresses = socket.inet_aton(source) + socket.inet_aton(destination)
+    header = struct.pack("!BBHIBBH", 0x45, 0, 28, 0, 64, 17, 0) + addresses
+    checksum = 0xFFFF - sum(struct.unpack("!10H", header)) % 0xFFFF
+    return header[:10] + checksum.to_bytes(2) + addresses + struct.pack("!HHHH", 9, port, 8, 0)
+
+
+def test_the_bridges_mac_stays_as_taps_come_and_go(lab, host, red, near, far, tap):
+    before = links(host)[near.vif.bridge]["address"]
+    with Stream(near, far.address) as stream:
+        port = lab.port(red, host)
+        low = tap(host, tap_name(port["id"]), "00:00:00:00:00:01")
+        lab.wait_for_port(port["id"], "ACTIVE")
+        assert links(host)[near.vif.bridge]["address"] == before
+        low.close()
+        lab.wait_for_port(port["id"], "DOWN")
+    assert stream.lost == 0
+
+
+def test_the_mtu_is_passed_on_and_one_above_the_uplinks_is_reported(lab, host, near, tap, undo):
+    jumbo = lab.network("10.1.0.0/24", mtu=9000)
+    a, b = (lab.guest(jumbo, each, wait=False) for each in lab.hosts)
+    wait_for_reason(lab, a.port_id, "MTU, 9000, is above the 1500")
+    assert lab.api.get("port", near.port_id)["status"] == "ACTIVE"
+    for each in lab.hosts:
+        each.ip("link set eth1 mtu 9000")
+        undo.callback(each.ip, "link set eth1 mtu 1500")
+    port = lab.port(jumbo, host)
+    small = tap(host, tap_name(port["id"]))
+    for port_id in (a.port_id, b.port_id, port["id"]):
+        lab.wait_for_port(port_id, "ACTIVE")
+    assert ping(a, b.address, size=8972)
+    sized = [small.name, a.device, *([a.vif.bridge] if lab.switch == "linuxbridge" else [])]
+    assert {links(host)[name]["mtu"] for name in sized} == {9000}
+
+    for mtu in (1000, 1400):  # Under 1280 the kernel forgets that IPv6 was turned off.
+        lab.api.update("network", jumbo["id"], mtu=mtu)
+        wait_for(lambda mtu=mtu: {links(host)[name]["mtu"] for name in sized} == {mtu}, "the MTU")
+    wait_for(lambda: not any(links(host)[name]["addr_info"] for name in sized), "no address")

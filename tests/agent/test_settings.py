@@ -1,0 +1,47 @@
+import re
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from quantum.config import Config
+from quantum.errors import ConfigError
+from quantum_agents.assembly import assemble
+from quantum_agents.settings import AgentSettings
+from quantum_agents.switches.ovs import OpenVSwitch
+
+SAMPLE = Path(__file__).parents[2] / "etc/agent.conf"
+GOOD = "[agent]\nserver = https://127.0.0.1:9696\ntoken = t\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[agent]\ntoken = t", "server: this is required"),
+        ("[agent]\nserver = 127.0.0.1\ntoken = t", "must look like"),
+        ("[agent]\nserver = http://127.0.0.1\ntoken =", "token must be one word"),
+        (GOOD + "host = a b", "host must be one word"),
+        (GOOD + "switch = osv", "line 4.*No switch named 'osv'.*ovs"),
+        (GOOD + "uplinks = eth1", "name:value"),
+        (GOOD + "uplinks = a:eth1 b:eth2", "cannot be a device's name"),
+        (GOOD + "uplinks = a:sixteen-letters-x", "1 to 15 characters"),
+        (GOOD + "uplinks = a:eth1, b:eth1", "eth1 to two physical networks"),
+        (GOOD + "ca_certificate = missing.pem", "Cannot load the certificate"),
+        (GOOD + "[ovs]\nbridge = br0", "'ovs' is not in use"),
+        (GOOD + "switch = ovs\n[ovs]\nbridge = ../x", "cannot be a device's name"),
+        (GOOD + "switch = ovs\n[ovs]\ndatapath_type = dpdk", "datapath_type"),
+        (GOOD + f"switch = ovs\n[ovs]\nrun_dir = /{'x' * 100}", "too long"),
+    ],
+)
+def test_a_mistake_stops_start_up_and_is_named(tmp_path, text, message):
+    (path := tmp_path / "agent.conf").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        assemble(path, print)
+
+
+def test_the_sample_shows_every_setting():
+    text = re.sub(r"(?m)^#(?=\w+ =|\[)", "", SAMPLE.read_text())
+    for section, kind in {"agent": AgentSettings, "ovs": OpenVSwitch.Settings}.items():
+        Config(text).section(section, kind)
+        for field in msgspec.structs.fields(kind):
+            assert f"\n{field.name} =" in text

@@ -1,0 +1,86 @@
+import pytest
+
+from quantum.errors import ConfigError
+from quantum.model.hoststate import HostState
+from quantum_agents.store import Store
+from tests.agent.samples import network, port, update
+
+
+def record(store, state, *updates):
+    for each in updates:
+        state = state.updated(each)
+        store.record(state, each)
+    return state
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path, "host1")
+
+
+@pytest.fixture
+def state(store):
+    whole = update(complete=True, networks=[network()], ports=[port(1)])
+    return record(store, HostState(), whole, update(ports=[port(2)], removed_ports=[port(1).id]))
+
+
+def test_what_was_recorded_is_read_back_with_no_flush(store, state, tmp_path):
+    assert Store(tmp_path, "host1").read() == state
+    assert list(state.ports) == [port(2).id]
+    assert store.path.stat().st_mode & 0o777 == 0o600
+
+
+def test_no_file_is_unknown_rather_than_empty(store):
+    assert (store.read(), store.problem) == (None, "")
+
+
+def test_an_append_that_a_crash_cut_short_is_dropped(store, state):
+    record(store, state, update(ports=[port(3)]))
+    store.path.write_bytes(store.path.read_bytes()[:-9])
+    assert store.read() == state
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda raw: b"",
+        lambda raw: raw[:60],
+        lambda raw: b"\0" * len(raw),
+        lambda raw: b"{}\n",
+        lambda raw: b'{"format":1,"host":"host1","state":{}}\n',
+        lambda raw: b"[" * 100_000 + b"\n",
+        lambda raw: raw.replace(b'"format":1', b'"format":2'),
+        lambda raw: raw.replace(b'"ports"', b'"ptors"', 1),
+        lambda raw: raw.replace(b"removed_ports", b"\xff"),
+        lambda raw: raw.replace(b"host1", b"\xff"),
+    ],
+)
+def test_damage_is_never_read_as_a_state_and_the_next_one_mends_it(store, state, damage):
+    store.path.write_bytes(damage(store.path.read_bytes()))
+    assert store.read() is None
+    assert str(store.path) in store.problem
+    state = record(store, state, update(ports=[port(3)]))
+    assert (store.read(), store.problem) == (state, "")
+
+
+def test_a_host_that_changed_its_name_is_stopped_from_dropping_its_guests(state, tmp_path):
+    with pytest.raises(ConfigError, match="host = host1"):
+        Store(tmp_path, "host1.example.org").read()
+
+
+def test_the_file_does_not_grow_for_ever(store, state):
+    state = record(store, state, *[update(ports=[port(2)])] * 1000)
+    assert store.flush()
+    assert store.path.read_bytes().count(b"\n") == 1
+    assert store.read() == state
+
+
+def test_a_state_that_cannot_be_saved_is_a_problem_until_it_can(store, state):
+    store.path.unlink()
+    store.path.mkdir()
+    state = record(store, state, update(ports=[port(3)]))
+    assert not store.flush()
+    assert "Cannot save" in store.problem
+    store.path.rmdir()
+    assert store.flush()
+    assert (store.read(), store.problem) == (state, "")
