@@ -1,0 +1,143 @@
+"""The results as Markdown, laid out to be read in a terminal too."""
+
+import os
+import platform
+import re
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.api import CREATE_PORT, Result
+from benchmarks.first_packet import FirstPacket
+from benchmarks.measuring import BenchError, Timing
+
+PEER = "Neutron"
+CREATE_PORT_RATIO = 30
+FIRST_PACKET_MS = 100
+BEGIN, END = "<!-- figures: written by make bench -->", "<!-- end of figures -->"
+
+
+class ApiRun(NamedTuple):
+    steps: Mapping[str, Result]
+    memory_mib: float  # At the end, the database's included.
+
+
+def render(machine: str, api: Mapping[str, ApiRun], taps: Sequence[FirstPacket]) -> str:
+    """`api` has a run for `PEER` and for each of Quantum's databases, or none at all."""
+    parts = [machine, _targets(api, taps)]
+    if api:
+        parts += ["API: median ms, and how many times faster than Neutron.", _latencies(api)]
+        parts += ["API: p99 ms / requests a second / CPU ms a request.", _costs(api)]
+    if taps:
+        parts += ["A new tap's first packet, in ms.", _first_packets(taps)]
+    return "\n\n".join(parts)
+
+
+def write_into(page: Path, figures: str) -> None:
+    before, _, rest = page.read_text().partition(BEGIN)
+    _, found, after = rest.partition(END)
+    if not found:
+        raise BenchError(f"{page} needs the lines {BEGIN} and {END} around its figures.")
+    page.write_text(f"{before}{BEGIN}\n\n{figures}\n\n{END}{after}")
+
+
+def describe_machine(folder: Path) -> str:
+    """The machine as it is before a run. `folder` is on the disk that the databases will use."""
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"{memory:.0f} GiB; {system}, Linux {platform.release()}, "
+        f"Python {platform.python_version()}.\n"
+        f"A 4 KiB write reaches the disk in {_number(_disk_sync(folder).median_ms)} ms. "
+        f"Load average at the start: {os.getloadavg()[0]:.1f}."
+    )
+
+
+def _disk_sync(folder: Path) -> Timing:
+    seconds = []
+    with (folder / "sync-probe").open("wb", buffering=0) as file:
+        for _ in range(50):
+            began = time.perf_counter()
+            os.pwrite(file.fileno(), bytes(4096), 0)
+            os.fdatasync(file.fileno())
+            seconds.append(time.perf_counter() - began)
+    return Timing.of(seconds)
+
+
+def _targets(api: Mapping[str, ApiRun], taps: Sequence[FirstPacket]) -> str:
+    rows = []
+    for name in _ours(api):
+        ratio = _ratio(api, name, CREATE_PORT)
+        target = f"at least {CREATE_PORT_RATIO}x Neutron"
+        met = ratio >= CREATE_PORT_RATIO
+        rows.append([f"Create a port, {name}", target, f"{ratio:.1f}x", _verdict(met)])
+    for run in taps:
+        median = run.by_agent.median_ms
+        target = f"{FIRST_PACKET_MS} ms, median"
+        met = median <= FIRST_PACKET_MS
+        rows.append([f"First packet, {_label(run)}", target, f"{median:.1f} ms", _verdict(met)])
+    return _table(["What", "Target", "Measured", "Verdict"], rows)
+
+
+def _latencies(api: Mapping[str, ApiRun]) -> str:
+    rows = []
+    for step, peer in api[PEER].steps.items():
+        row = [step, str(peer.timing.samples), _number(peer.timing.median_ms)]
+        for name in _ours(api):
+            median = api[name].steps[step].timing.median_ms
+            row += [_number(median), f"{_ratio(api, name, step):.0f}x"]
+        rows.append(row)
+    ours = [title for name in _ours(api) for title in (name, "Faster")]
+    return _table(["Step", "Requests", PEER, *ours], rows)
+
+
+def _costs(api: Mapping[str, ApiRun]) -> str:
+    def cell(result: Result) -> str:
+        return " / ".join(map(_number, (result.timing.p99_ms, result.per_second, result.cpu_ms)))
+
+    rows = [[step, *(cell(run.steps[step]) for run in api.values())] for step in api[PEER].steps]
+    rows.append(["memory at the end, MiB", *(_number(run.memory_mib) for run in api.values())])
+    return _table(["Step", *api], rows)
+
+
+def _first_packets(taps: Sequence[FirstPacket]) -> str:
+    rows = []
+    for run in taps:
+        agent, hand = run.by_agent, run.by_hand
+        figures = (agent.median_ms, agent.p99_ms, hand.median_ms, hand.p99_ms)
+        rows.append([_label(run), str(agent.samples), *map(_number, figures)])
+    return _table(["Switch", "Taps", "Agent: median", "p99", "By hand: median", "p99"], rows)
+
+
+def _ours(api: Mapping[str, ApiRun]) -> list[str]:
+    return [name for name in api if name != PEER]
+
+
+def _ratio(api: Mapping[str, ApiRun], name: str, step: str) -> float:
+    return api[PEER].steps[step].timing.median_ms / api[name].steps[step].timing.median_ms
+
+
+def _label(run: FirstPacket) -> str:
+    datapath = {"netdev": ", userspace datapath", "system": ", kernel datapath", None: ""}
+    guest = "" if run.kernel == platform.release() else f", in user-mode Linux {run.kernel}"
+    return f"{run.switch}{datapath[run.datapath]}{guest}"
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
+    return "\n".join(
+        f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, widths)])} |"
+        for name, *cells in (header, rule, *rows)
+    )
