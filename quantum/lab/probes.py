@@ -4,8 +4,7 @@ import os
 import re
 import socket
 import struct
-import subprocess
-import threading
+import tempfile
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -134,37 +133,33 @@ class Stream:
     def __init__(self, source: Place, address: str) -> None:
         self._source = source
         self._address = address
-        self._answered: set[int] = set()
         self.lost = 0
 
     def __enter__(self) -> Self:
         if not ping(self._source, self._address):
             raise LabError(f"{self._source} does not reach {self._address} to begin with.")
-        # Sequence numbers have 16 bits, which is ten minutes' worth.
-        command = ["ping", "-n", "-i", "0.01", "-c", "65000", self._address]
-        self._ping = self._source.popen(*command, stdout=subprocess.PIPE, text=True)
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
-        self.wait(1)
+        with ExitStack() as stack:
+            self._output = stack.enter_context(tempfile.TemporaryFile()).fileno()
+            # Sequence numbers have 16 bits, which is ten minutes' worth.
+            command = ["ping", "-n", "-i", "0.01", "-c", "65000", self._address]
+            stack.callback(self._source.popen(*command, stdout=self._output).kill)
+            self.wait(1)
+            self._running = stack.pop_all()
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        try:
+        with self._running:
             if kind is None:
                 self.wait()  # Or an outage that lasted to the end would not show as a gap.
-        finally:
-            self._ping.kill()
-            self._reader.join()
-        self.lost = max(self._answered) - len(self._answered)
+            answered = self._answered()
+            self.lost = max(answered) - len(answered)
 
     def wait(self, replies: int = 20) -> None:
         """Return after this many more replies."""
-        goal = len(self._answered) + replies
-        if not wait_until(lambda: len(self._answered) >= goal, 30):
+        goal = len(self._answered()) + replies
+        if not wait_until(lambda: len(self._answered()) >= goal, 30):
             raise LabError(f"{self._address} has stopped answering {self._source}.")
 
-    def _read(self) -> None:
-        with self._ping:
-            for line in self._ping.stdout or ():
-                if reply := re.search(r"bytes from .* icmp_seq=(\d+)", line):
-                    self._answered.add(int(reply[1]))
+    def _answered(self) -> set[int]:
+        output = os.pread(self._output, os.fstat(self._output).st_size, 0)
+        return {int(number) for number in re.findall(rb"bytes from .* icmp_seq=(\d+) ", output)}

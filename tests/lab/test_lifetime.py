@@ -40,7 +40,6 @@ def listening(pids):
     return [line.split()[4] for line in lines if any(f"pid={pid}," in line for pid in pids)]
 
 
-@pytest.mark.wire
 def test_a_second_lab_in_an_awkward_folder_works_and_goes_without_a_trace(lab, new_user, tmp_path):
     neighbour = lab.guest(lab.network("10.0.0.0/24", name="red"), lab.hosts[0], "web")
     user = new_user(tmp_path / "a user's $folder; #1" / ("deep " * 30) / "läb")

@@ -182,37 +182,40 @@ def test_a_network_that_is_administratively_down_is_cut_off_alone(lab):
     assert stream.lost == 0
 
 
-@pytest.mark.parametrize(
-    ("victims", "how"),
-    [
-        ("agent", signal.SIGTERM),
-        pytest.param("agent", signal.SIGKILL, marks=pytest.mark.smoke),
-        ("server", signal.SIGTERM),
-        ("server", signal.SIGKILL),
-        ("agent server", signal.SIGTERM),
-        ("agent server", signal.SIGKILL),
-    ],
-    ids=lambda value: getattr(value, "name", value),
-)
-def test_killing_and_restarting_loses_no_packet(lab, victims, how):
+@contextmanager
+def no_loss(lab):
+    """A ping across the hosts, which must lose nothing until host1 is back at work."""
     host1, host2 = lab.hosts
     red = lab.network("10.0.0.0/24")
     near, far = lab.guest(red, host1), lab.guest(red, host2)
-    # With both dead the agent comes back first, so it has only its saved state to go by.
-    parts = [{"agent": host1.agent, "server": lab.server.daemon}[name] for name in victims.split()]
-
     with Stream(near, far.address) as stream:
-        for part in parts:
-            part.stop(how)
-        stream.wait()
-        for part in parts:
-            part.start()
-            stream.wait()
-        newcomer = lab.guest(red, host1)  # The agent is back at work, and has had the full state.
+        yield stream
+        newcomer = lab.guest(red, host1)  # Only an agent that has the full state wires this one.
         assert ping(newcomer, far.address)
-
     assert stream.lost == 0
     assert lab.api.get("port", near.port_id)["status"] == "ACTIVE"
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", pytest.param("SIGKILL", marks=pytest.mark.smoke)])
+def test_killing_the_agent_loses_no_packet(lab, how):
+    agent = lab.hosts[0].agent
+    with no_loss(lab) as stream:
+        agent.stop(signal.Signals[how])
+        stream.wait()
+        agent.start()
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL"])
+def test_killing_the_server_and_then_an_agent_too_loses_no_packet(lab, how):
+    """host2's agent lives through the server's absence. host1's starts during it."""
+    server, agent = lab.server.daemon, lab.hosts[0].agent
+    with no_loss(lab) as stream:
+        for part in (server, agent):
+            part.stop(signal.Signals[how])
+            stream.wait()
+        for part in (agent, server):
+            part.start()
+            stream.wait()
 
 
 def test_a_stream_counts_what_an_outage_loses(lab):
