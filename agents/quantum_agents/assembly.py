@@ -1,6 +1,9 @@
 """Puts an agent together from its config file."""
 
+import os
+import socket
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from quantum import loader
@@ -48,7 +51,15 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent:
         vif_details=offer.vif_details,
     )
     start_logging(settings.log_level)
-    store = Store(settings.state_dir, host.name)
-    return Agent(
-        host, switch, client, store, lambda: say(f"Quantum's agent is ready on {host.name}")
-    )
+
+    def ready() -> None:
+        say(f"Quantum's agent is ready on {host.name}")
+        _tell_systemd()
+
+    return Agent(host, switch, client, Store(settings.state_dir, host.name), ready)
+
+
+def _tell_systemd() -> None:
+    if address := os.getenv("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line, suppress(OSError):
+            line.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)

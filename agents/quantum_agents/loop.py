@@ -41,7 +41,7 @@ class Agent:
         self._store = store
         self._ready: Callable[[], None] | None = ready
         self._reconciler = Reconciler(switch)
-        self._reporter = Reporter(client, host.name, store)
+        self._reporter = Reporter(client, host, store)
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._doorbell = -1
         self._server_tried = False
@@ -56,9 +56,9 @@ class Agent:
         self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         watcher = Watcher(
             self._client,
-            self._host,
+            self._host.name,
             self._store,
-            registered=self._reporter.registered,
+            register=self._reporter.register,
             heard=lambda state, update: self._post(partial(self._hear, state, update)),
             failed=lambda: self._post(self._note_try),
         )

@@ -145,9 +145,12 @@ class Reconciler:
         self._note_statuses(placement, outcome)
 
     def _note_statuses(self, placement: Placement, outcome: Outcome) -> None:
-        reasons = dict(placement.refusals)
+        def fault_of(port_id: str) -> str:
+            return self._fabric.faults.get(self._ports.items[port_id].network_id, "")
+
+        reasons = {id: f"{why} {fault_of(id)}".rstrip() for id, why in placement.refusals.items()}
         for name, wiring in placement.wirings.items():
-            fault = self._fabric.faults.get(self._ports.items[wiring.port_id].network_id, "")
+            fault = fault_of(wiring.port_id)
             if fault or name in outcome.wired or name in outcome.failures:
                 reasons[wiring.port_id] = fault or outcome.failures.get(name, "")
             elif name in self._overdue:

@@ -30,6 +30,10 @@ _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
 
 
+def _path(host: str) -> str:
+    return f"/hosts/{quote(host, safe='')}"
+
+
 class _Retry:
     """Waits longer after each failure, and logs each cause once."""
 
@@ -53,11 +57,12 @@ class _Retry:
 
 
 class Reporter:
-    """Sends the latest news of each port, and a heartbeat when there is none."""
+    """Registers the host, and sends the latest news of each port, or failing that a heartbeat."""
 
-    def __init__(self, client: Client, host: str, store: Store) -> None:
+    def __init__(self, client: Client, host: Host, store: Store) -> None:
         self._client = client
-        self._path = f"/hosts/{quote(host, safe='')}/reports"
+        self._host = host
+        self._path = _path(host.name)
         self._store = store
         self._wakeup = threading.Condition()
         self._heartbeat_seconds: float | None = None
@@ -67,7 +72,8 @@ class Reporter:
         self._strays: tuple[Stray, ...] | None = None
         self._problems: tuple[str, ...] = ()
 
-    def registered(self, receipt: Receipt) -> None:
+    def register(self) -> None:
+        receipt = self._client.request("PUT", self._path, self._host, reply=Receipt)
         with self._wakeup:
             self._heartbeat_seconds = receipt.heartbeat_seconds
             self._wakeup.notify()
@@ -110,7 +116,11 @@ class Reporter:
             strays=strays and strays[:MAX_REPORT_ITEMS],
             problems=problems[:MAX_REPORT_ITEMS],
         )
-        receipt = self._client.request("POST", self._path, report, reply=Receipt)
+        try:
+            receipt = self._client.request("POST", f"{self._path}/reports", report, reply=Receipt)
+        except AgentNotFound:
+            self.register()  # The watch may sleep on for a while before it learns of an eviction.
+            raise
         with self._wakeup:
             self._heartbeat_seconds = receipt.heartbeat_seconds
             for port in ports:
@@ -119,23 +129,22 @@ class Reporter:
 
 
 class Watcher:
-    """Registers the host, and hands on each state that the server gives, once it is saved."""
+    """Hands on each state that the server gives, once it is saved."""
 
     def __init__(
         self,
         client: Client,
-        host: Host,
+        host: str,
         store: Store,
         *,
-        registered: Callable[[Receipt], None],
+        register: Callable[[], None],
         heard: Callable[[HostState, HostUpdate], None],
         failed: Callable[[], None],
     ) -> None:
         self._client = client
-        self._host = host
-        self._path = f"/hosts/{quote(host.name, safe='')}"
+        self._path = _path(host)
         self._store = store
-        self._registered = registered
+        self._register = register
         self._heard = heard
         self._failed = failed
         self._state: HostState | None = None
@@ -156,7 +165,7 @@ class Watcher:
     def _watch_once(self) -> None:
         before = self._state
         if before is None:
-            self._registered(self._client.request("PUT", self._path, self._host, reply=Receipt))
+            self._register()
         query = {"cursor": before.cursor, "wait": MAX_WAIT_SECONDS} if before else None
         update = self._client.request("GET", f"{self._path}/state", reply=HostUpdate, query=query)
         if before is None and not update.complete:

@@ -94,6 +94,11 @@ def apart(one, *others):
     return misses(one, *others) and all(misses(other, one) for other in others)
 
 
+def parted(one, *others):
+    """Whether they come apart. Open vSwitch takes a moment to drop the paths that it has cached."""
+    return wait_until(lambda: apart(one, *others), 2)
+
+
 def links(host):
     return {link["ifname"]: link for link in json.loads(host.run("ip", "-d", "-j", "a").stdout)}
 

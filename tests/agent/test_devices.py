@@ -7,7 +7,6 @@ import struct
 import pytest
 
 from quantum.lab.probes import Stream, ping
-from quantum.lab.processes import wait_until
 from quantum.model.resources import tap_name
 from tests.agent.devices import (
     BROADCAST,
@@ -18,6 +17,7 @@ from tests.agent.devices import (
     joined,
     links,
     misses,
+    parted,
     reaches,
     wait_for_reason,
     wait_for_stray,
@@ -97,7 +97,7 @@ def test_a_namesake_that_inherited_a_port_number_is_cut_off(lab, host, red, near
     namesake = vnet(host, "vnet0", near.vif.bridge)
     host.agent.start()
     wait_for_stray(lab, host, "vnet0")
-    assert apart(namesake, peer)
+    assert parted(namesake, peer)
 
 
 def test_a_device_on_the_wrong_bridge_is_a_stray(lab, host, red, near, tap, nic):
@@ -112,7 +112,7 @@ def test_a_device_on_the_wrong_bridge_is_a_stray(lab, host, red, near, tap, nic)
         host.ip(f"link set {guest.name} master {blue.vif.bridge}")
     wait_for_stray(lab, host, guest.name, port["id"])
     wait_for_reason(lab, port["id"], guest.name)
-    assert apart(guest, nic(near), nic(blue))
+    assert parted(guest, nic(near), nic(blue))
     assert lab.api.get("port", blue.port_id)["status"] == "ACTIVE"
 
 
@@ -124,7 +124,7 @@ def test_a_tap_whose_port_is_deleted_is_cut_off_and_cleaned_up_after(
     assert joined(guest, peer := nic(near))
     lab.api.delete("port", port["id"])
     wait_for_stray(lab, host, guest.name)
-    assert apart(guest, peer)
+    assert parted(guest, peer)
     guest.close()
     wait_for(lambda: not configurations(lab, host)["strays"], "no stray")
     if lab.switch == "ovs":
@@ -174,8 +174,7 @@ def test_admin_state_cuts_off_a_port_or_a_network_and_nothing_else(lab, host, re
     for kind, id in [("port", near.port_id), ("network", red["id"])]:
         lab.api.update(kind, id, admin_state_up=False)
         wait_for_reason(lab, near.port_id, "network's admin" if kind == "network" else "its admin")
-        # Open vSwitch takes a moment to drop what it has cached.
-        assert wait_until(lambda: apart(mine, peer, neighbour), 5)
+        assert parted(mine, peer, neighbour)
         assert joined(*bystanders)
         assert not configurations(lab, host)["strays"]
         lab.api.update(kind, id, admin_state_up=True)
@@ -197,14 +196,16 @@ def test_a_guests_own_tags_never_take_it_into_another_network(lab, host, red, ne
 def test_the_host_and_its_guests_do_not_hear_each_other(lab, host, red, near, far, tap, nic):
     port = lab.port(red, host)
     guest = tap(host, tap_name(port["id"]))
-    assert joined(guest, remote := nic(far))
+    remote = nic(far)
+    assert joined(guest, remote)
     ours = {n: link for n, link in links(host).items() if n.startswith(("tap", "qb", "qv", "br-"))}
     assert not [name for name, link in ours.items() if link["addr_info"]]
 
     with host.socket(socket.AF_INET, socket.SOCK_DGRAM) as service:
         service.bind(("", 5000))
         service.setblocking(False)
-        targets = {BROADCAST, "01:80:c2:00:00:0e", *(link["address"] for link in ours.values())}
+        link_local = (f"01:80:c2:00:00:{last:02x}" for last in range(16))
+        targets = {BROADCAST, *link_local, *(link["address"] for link in ours.values())}
         asking = _arp_request(host.address)
         for sender in (guest, remote):
             for to in targets:

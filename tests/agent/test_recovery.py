@@ -1,6 +1,7 @@
 """Restarts, reboots, storms, and damage done behind the agent's back."""
 
 import signal
+import socket
 import subprocess
 import threading
 from contextlib import closing
@@ -143,10 +144,12 @@ def test_a_vlan_is_released_only_once_its_leftovers_are_gone(lab, host, far, tap
     wait_for(lambda: wiring(lab, host) == before, "the host to be as it was")
 
 
-def test_an_evicted_host_registers_again(lab, host, red):
+def test_an_evicted_host_registers_again(lab, host, near):
     lab.api.delete("agent", lab.api.list("agent", host=host.name)[0]["id"])
-    wait_for(lambda: lab.api.list("agent", host=host.name), "the host", seconds=15)
-    assert lab.guest(red, host)
+    near.stop()
+    wait_for(lambda: lab.api.list("agent", host=host.name), "the host")
+    wait_for_reason(lab, near.port_id, "No device")
+    near.start()
 
 
 def test_lost_events_and_interrupted_listings_unplug_nothing(lab, host, red, near, far, tap, nic):
@@ -158,7 +161,7 @@ def test_lost_events_and_interrupted_listings_unplug_nothing(lab, host, red, nea
     host.ip(*(f"link set idle{n} group 7" for n in range(60)))
     with Stream(near, far.address) as stream:
         host.agent.signal(signal.SIGSTOP)
-        host.ip(*(f"link set idle0 mtu {1300 + n % 2}" for n in range(2000)))
+        host.ip(*(f"link set idle0 mtu {1300 + n % 2}" for n in range(3000)))
         guest = tap(host, tap_name(port["id"]))
         churn = "tuntap add churn mode tap\nlink del churn\n" * 30
         with host.popen("ip", "-batch", "-", stdin=subprocess.PIPE, text=True) as storm:
@@ -254,6 +257,21 @@ def test_a_bridge_that_carries_the_hosts_address_is_not_taken(lab, host, undo):
             agent.terminate()
     assert agent.returncode == 0
     assert "NORMAL" in host.run("ovs-ofctl", "dump-flows", "br0").stdout
+
+
+@pytest.mark.ovs
+def test_systemd_hears_that_the_agent_is_ready(host):
+    host.agent.stop()
+    with host.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("\0notify")
+        systemd.settimeout(30)
+        command = ["env", "NOTIFY_SOCKET=@notify", *host.agent.command]
+        with host.popen(*command, stdout=subprocess.PIPE, text=True) as agent:
+            try:
+                assert systemd.recv(99) == b"READY=1"
+                assert agent.stdout.readline() == "Quantum's agent is ready on host1\n"
+            finally:
+                agent.terminate()
 
 
 @pytest.mark.ovs

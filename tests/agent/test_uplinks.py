@@ -1,5 +1,7 @@
 """Uplinks that are missing, oddly named, or shared with the host."""
 
+import signal
+
 import pytest
 
 from quantum.lab.probes import ping, tcp
@@ -7,7 +9,6 @@ from quantum.model.resources import tap_name
 from tests.agent.devices import (
     apart,
     configurations,
-    joined,
     links,
     misses,
     reaches,
@@ -102,17 +103,27 @@ def test_the_hosts_own_vlan_is_neither_taken_nor_removed(lab, host, near, far, t
     assert ping(host, "10.9.0.2")
 
 
+def test_an_uplink_that_is_in_the_operators_bridge_is_refused_and_left_there(lab, host, near, undo):
+    host.agent.signal(signal.SIGSTOP)
+    if lab.switch == "ovs":
+        host.run("ovs-vsctl", "del-port", "eth1")
+    host.ip("link add br0 up type bridge", "link set eth1 master br0")
+    undo.callback(host.ip, "link del br0")
+    host.agent.signal(signal.SIGCONT)
+    wait_for_reason(lab, near.port_id, "name br0 in [agent] uplinks")
+    assert links(host)["eth1"]["master"] == "br0"
+    undo.close()
+    lab.wait_for_port(near.port_id, "ACTIVE")
+
+
 @pytest.mark.stock_kernel
-def test_an_uplink_may_be_a_bond(new_lab, tap, nic):
-    lab = new_lab(hosts=1, agent_config={"agent": {"uplinks": "physnet1:bond0"}})
-    (host,) = lab.hosts
+def test_an_uplink_may_be_a_bond(lab, host, near, far, undo):
     host.ip(
-        "link add bond0 type bond mode active-backup",
         "link set eth1 down",
-        "link set eth1 master bond0",
+        "link set eth1 name cable",
+        "link add eth1 type bond mode active-backup",
+        "link set cable master eth1",
     )
-    port = lab.port(vlan(lab, "physnet1", 150), host)
-    guest, trunk = tap(host, tap_name(port["id"])), nic(lab.trunk, host.name)
-    lab.wait_for_port(port["id"], "ACTIVE")
-    assert reaches(guest, trunk)
-    assert reaches(trunk, guest, tags=[(0x8100, 150)], source="02:00:00:00:99:98")
+    undo.callback(host.ip, "link del eth1", "link set cable down", "link set cable name eth1")
+    assert ping(near, far.address)
+    lab.wait_for_port(near.port_id, "ACTIVE")

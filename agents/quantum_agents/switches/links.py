@@ -28,6 +28,16 @@ _GROUPS = rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 _SCOPE_LINK = 253
 _WITH_BRIDGE_VLANS = 4  # RTEXT_FILTER_BRVLAN_COMPRESSED, the form that events have.
 _DUMP_TRIES = 10
+_SO_RCVBUFFORCE = 33
+_EVENT_BYTES = 1 << 20  # Some 900 events. The default overflows when ten guests start at once.
+
+GATED = {
+    "br_vlan_filtering": 1,
+    "br_vlan_default_pvid": 0,
+    # Unless a bridge forwards LLDP's address, it hands the host all that is sent there, unfiltered.
+    "br_group_fwd_mask": 1 << 0x0E,
+}
+"""The settings of a bridge that passes nothing for a new port."""
 
 
 class LinkError(Exception):
@@ -55,7 +65,7 @@ class Link(Struct, frozen=True, kw_only=True):
     vlan: tuple[int, int] | None = None
     """Of a VLAN device: its parent's index, and its tag."""
     gated: bool = False
-    """Of a bridge: whether it filters VLANs, and gives a new port none."""
+    """Of a bridge: whether it has the `GATED` settings."""
     bridge_vlans: frozenset[int] = frozenset()
     """Of a bridge's port: the VLANs that it has there."""
 
@@ -72,6 +82,10 @@ class Links:
     def open(self) -> None:
         self._requests = IPRoute()
         self._events = _netlink()
+        try:
+            self._events.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _EVENT_BYTES)
+        except PermissionError:  # In a user namespace.
+            self._events.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _EVENT_BYTES)
         self._events.bind((0, _GROUPS))
         self._events.setblocking(False)
 
@@ -92,7 +106,6 @@ class Links:
         if self._stale:
             self._rescan()
             self._stale = False
-            self.catch_up()
             return
         # A device's last event says all, and parsing is what costs.
         latest: dict[tuple[int, int], tuple[int, bytes]] = {}
@@ -268,8 +281,7 @@ def _link(message: Any, old: Link | None) -> Link:
     data = info.get_attr("IFLA_INFO_DATA") if kind in ("vlan", "bridge") else None
     vlan, gated = None, False
     if data and kind == "bridge":
-        filters = data.get_attr("IFLA_BR_VLAN_FILTERING")
-        gated = bool(filters) and data.get_attr("IFLA_BR_VLAN_DEFAULT_PVID") == 0
+        gated = all(data.get_attr(f"IFLA_{key.upper()}") == value for key, value in GATED.items())
     elif data and message.get_attr("IFLA_LINK_NETNSID") is None:
         vlan = message.get_attr("IFLA_LINK"), data.get_attr("IFLA_VLAN_ID")
     master = message.get_attr("IFLA_MASTER") or 0

@@ -13,12 +13,11 @@ from msgspec.structs import replace
 
 from quantum.model.hoststate import HostNetwork
 from quantum_agents.switch import Changes, Device, Fabric, Offer, Outcome, Plan, Switch, Wiring
-from quantum_agents.switches.links import Link, LinkError
+from quantum_agents.switches.links import GATED, Link, LinkError
 from quantum_agents.switches.local import Local, is_own
 from quantum_agents.switches.shield import BRIDGE_GROUP, PORT_GROUP, Shield
 
 _INNER_VLAN = 1
-_GATED = {"br_vlan_filtering": 1, "br_vlan_default_pvid": 0}
 _NO_VLANS = (
     "This kernel cannot carry VLANs on a Linux bridge: it lacks the 8021q module or bridge VLAN "
     "filtering. Run `modprobe 8021q`, or use `switch = ovs` with `datapath_type = netdev`."
@@ -127,7 +126,7 @@ class LinuxBridge(Switch):
     def _carry(self, networks: Mapping[str, HostNetwork]) -> Fabric:
         uplinks = filter(None, map(self._links.by_name.get, self.uplinks.values()))
         refusals, problems = self._local.raise_uplinks(
-            {link.name: self._local.enslaved(link) for link in uplinks if self._in_bond(link)}
+            {link.name: self._local.enslaved(link) for link in uplinks if self._is_a_part(link)}
         )
         # Removal comes first, as a new network may have been given an old one's VLAN.
         wanted = {network.segment.bridge for network in networks.values()}
@@ -153,9 +152,10 @@ class LinuxBridge(Switch):
         carried = frozenset(map(_bridge_name, self._own()))
         return Fabric(carried=carried, faults=faults, problems=tuple(problems))
 
-    def _in_bond(self, link: Link) -> bool:
+    def _is_a_part(self, link: Link) -> bool:
+        """A VLAN device on a bridge's or a bond's port would take that VLAN away from it."""
         master = self._links.by_index.get(link.master)
-        return master is not None and master.kind in ("bond", "team")
+        return master is not None and master.kind != "vrf"
 
     def _own(self) -> list[Link]:
         return [
@@ -176,13 +176,13 @@ class LinuxBridge(Switch):
         # A bridge that is given no MAC takes its lowest port's, which changes with the guests.
         mac = "fe:" + bytes.fromhex(name[-10:]).hex(":")
         bridge = self._links.by_name.get(name) or self._links.add(
-            name, "bridge", group=BRIDGE_GROUP, address=mac, br_mcast_snooping=0, **_GATED
+            name, "bridge", group=BRIDGE_GROUP, address=mac, br_mcast_snooping=0, **GATED
         )
         # No one else would choose this name, so a bare bridge that has it was made to be ours.
         if bridge.kind != "bridge" or (bridge.addressed and not is_own(bridge, BRIDGE_GROUP)):
             raise LinkError(f"make the bridge {name}, whose name is taken", errno.EEXIST)
         if not bridge.gated:
-            self._links.change(bridge, kind="bridge", **_GATED)
+            self._links.change(bridge, kind="bridge", **GATED)
         more = {} if bridge.mac_address == mac else {"address": mac}
         self._local.hush(bridge, BRIDGE_GROUP, network.mtu, **more)
         if not bridge.up:
