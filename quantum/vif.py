@@ -1,21 +1,26 @@
 """The VIF driver contract, and its loader. Public."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from msgspec import Struct
+
 from quantum import loader, model
 from quantum.config import Config
-from quantum.model import Vif
+from quantum.model import Segment, Vif
 
-__all__ = ["Vif", "VifDriver", "load_driver"]
+__all__ = ["Nic", "RemoteDriver", "Vif", "VifDriver", "load_driver"]
 
 
 class VifDriver(ABC):
     """Attaches NICs to the guests of one kind of hypervisor.
 
     On a Linux host a driver only makes the NIC: bridges, tags and filters are the agent's.
-    `plug` and `unplug` may be repeated, and raise `quantum.errors.PlugError` when they fail.
+    Every method may be repeated, or called from several threads at once, and raises
+    `quantum.errors.PlugError` with the hypervisor's own reason when it fails.
+    An instance is named by its UUID or by its unique name.
     """
 
     Settings: ClassVar[type[model.Settings]] = model.Settings
@@ -26,8 +31,11 @@ class VifDriver(ABC):
         self.settings = settings
 
     @abstractmethod
-    def plug(self, vif: Vif, instance: str) -> None:
-        """Give the instance this NIC, unless it has it. A failure leaves nothing behind."""
+    def plug(self, vif: Vif, instance: str) -> bool:
+        """Give the instance this NIC, unless it has it. A failure leaves nothing behind.
+
+        True if the NIC is live now; False if it will appear when the guest next starts.
+        """
 
     @abstractmethod
     def unplug(self, vif: Vif, instance: str) -> None:
@@ -36,6 +44,57 @@ class VifDriver(ABC):
     @abstractmethod
     def describe(self, vif: Vif) -> str:
         """The NIC in the hypervisor's own notation, for a guest that does not exist yet."""
+
+    def close(self) -> None:
+        """End any session with the hypervisor. A later call opens another."""
+        return
+
+
+class Nic(Struct, frozen=True, kw_only=True):
+    """A guest's NIC, as its hypervisor shows it."""
+
+    instance: str
+    """The guest's UUID."""
+    device: str
+    """What the hypervisor's own tools call the NIC."""
+    mac_address: str
+    live: bool
+    """The guest is running, with the NIC connected."""
+    physical_network: str | None
+    """None if the NIC is on no switch that the driver's settings name."""
+    vlan: int | None
+    """None if its frames are not tagged."""
+
+
+class RemoteDriver(VifDriver):
+    """A driver for a hypervisor that has its own switch and no agent on its hosts.
+
+    An agent elsewhere runs it for them. `host` is the hypervisor's own name for one of its hosts.
+    `plug` also does what `prepare` does, so that a compute node needs nothing else.
+    """
+
+    @abstractmethod
+    def uplinks(self) -> Mapping[str, str]:
+        """The switch or device for each physical network, from the settings alone."""
+
+    @abstractmethod
+    def prepare(self, host: str, segment: Segment, mtu: int) -> None:
+        """Make the segment's network, for this host and all that its guests can move to."""
+
+    @abstractmethod
+    def release(self, host: str, segment: Segment) -> None:
+        """Remove the segment's network, if this driver made it and no guest anywhere is on it.
+
+        Raises `PlugError` while a guest of this host still is.
+        """
+
+    @abstractmethod
+    def nics(self, host: str) -> Sequence[Nic]:
+        """Every NIC of the host's guests, whoever made it. A failed read raises."""
+
+    @abstractmethod
+    def connect(self, nic: Nic, connected: bool) -> None:
+        """Pull a NIC's cable out, or put it back, in a way that lasts across a guest's restart."""
 
 
 def load_driver(name: str, config: Path | str | None = None, **settings: Any) -> VifDriver:

@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.labs"]
+pytest_plugins = ["tests.support.labs", "tests.support.servers"]

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import Table, and_, cast, exists, func, not_, or_
+from sqlalchemy import Table, and_, bindparam, cast, exists, func, not_, or_
 from sqlalchemy.dialects.postgresql import JSONB
 
 from quantum.core.access import Who
@@ -40,6 +40,9 @@ OWNED_FIELDS = (
 
 
 class OwnedResource(Resource[W]):
+    def seen_by_project(self) -> Clause:
+        return self.table.c.project_id == bindparam("project")
+
     def authorize(self, ctx: Context, record: W) -> None:
         ctx.caller.require_owner(record.project_id, f"change or delete this {self.name}")
 

@@ -74,7 +74,7 @@ class Resource(ABC, Generic[R]):
 
     def seen_by_project(self) -> Clause:
         """The rows that a caller who is not an admin sees, given the parameter `project`."""
-        return self.table.c.project_id == bindparam("project")
+        return false()
 
     def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:
         """Take the locks for writing `items` to a stored resource, or with no id to new ones."""

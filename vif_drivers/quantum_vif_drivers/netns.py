@@ -38,7 +38,7 @@ class NetnsDriver(VifDriver):
     Call it in the host's namespace. The host's end is left down and on no bridge, for the agent.
     """
 
-    def plug(self, vif: Vif, instance: str) -> None:
+    def plug(self, vif: Vif, instance: str) -> bool:
         with (
             _explained(f"plug port {vif.port_id} into {instance!r}"),
             _locked(instance) as namespace,
@@ -63,6 +63,7 @@ class NetnsDriver(VifDriver):
                 undo.callback(_remove, host, end)
             _inside(namespace, _configure, vif, end.get("link"))
             undo.pop_all()
+        return True
 
     def unplug(self, vif: Vif, instance: str) -> None:
         with (

@@ -55,6 +55,7 @@ def endpoints(added: Sequence[Extension]) -> Iterator[Endpoint]:
     }
     yield Endpoint("GET", "/", _versions)
     yield Endpoint("GET", "/v2.0", _resources)
+    yield Endpoint("GET", "/v2.0/", _resources)
     yield Endpoint("GET", "/v2.0/extensions{.format:json}", partial(_extensions, listed))
     yield Endpoint("GET", "/v2.0/extensions/{alias}{.format:json}", partial(_extension, listed))
     for path in ("/tenants", "/tenants/{name}", "/v2.0/tenants", "/v2.0/tenants/{name}"):
