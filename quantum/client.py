@@ -61,28 +61,30 @@ class Client:
 
     def create(self, kind: str, fields: Mapping[str, Any] | None = None, /, **more: Any) -> Json:
         body = {kind: {**(fields or {}), **more}}
-        return self.request("POST", _path(kind), body, reply=dict[str, Json])[kind]
+        return self._unwrapped(kind, "POST", _path(kind), body, Json)
 
     def get(self, kind: str, id: str, /) -> Json:
-        return self.request("GET", _path(kind, id), reply=dict[str, Json])[kind]
+        return self._unwrapped(kind, "GET", _path(kind, id), None, Json)
 
-    def list(self, kind: str, filters: Mapping[str, Any] | None = None, /, **more: Any) -> Any:
-        """The resources that match, as a list of dicts. A filter given a list matches any of it."""
+    def list(
+        self, kind: str, filters: Mapping[str, Any] | None = None, /, **more: Any
+    ) -> builtins.list[Json]:
+        """The resources that match. A filter given a list matches any of it."""
         query = {**(filters or {}), **more}
-        return self.request("GET", _path(kind), query=query, reply=Json)[f"{kind}s"]
+        return self._unwrapped(f"{kind}s", "GET", _path(kind), None, builtins.list[Json], query)
 
     def update(
         self, kind: str, id: str, fields: Mapping[str, Any] | None = None, /, **more: Any
     ) -> Json:
         body = {kind: {**(fields or {}), **more}}
-        return self.request("PUT", _path(kind, id), body, reply=dict[str, Json])[kind]
+        return self._unwrapped(kind, "PUT", _path(kind, id), body, Json)
 
     def delete(self, kind: str, id: str, /) -> None:
         self.request("DELETE", _path(kind, id), reply=object)
 
     def vif(self, port_id: str) -> Vif:
         """What a VIF driver needs to plug a bound port."""
-        return self.request("GET", f"{_path('port', port_id)}/vif", reply=dict[str, Vif])["vif"]
+        return self._unwrapped("vif", "GET", f"{_path('port', port_id)}/vif", None, Vif)
 
     def request(
         self,
@@ -104,7 +106,7 @@ class Client:
         try:
             return msgspec.json.decode(raw or b"null", type=reply)
         except msgspec.DecodeError as error:
-            raise Unreachable(f"{self.url} did not answer as Quantum does: {error}.") from None
+            raise self._strange(error) from None
 
     def close(self) -> None:
         with self._lock:
@@ -116,6 +118,24 @@ class Client:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _unwrapped(
+        self,
+        key: str,
+        method: str,
+        path: str,
+        body: object,
+        kind: type[T],
+        query: Json | None = None,
+    ) -> T:
+        wrapped = self.request(method, path, body, query=query, reply=dict[str, msgspec.Raw])
+        try:
+            return msgspec.json.decode(wrapped.get(key, b"null"), type=kind)
+        except msgspec.DecodeError as error:
+            raise self._strange(error) from None
+
+    def _strange(self, error: Exception) -> Unreachable:
+        return Unreachable(f"{self.url} did not answer as Quantum does: {error}.")
 
     def _exchange(
         self, method: str, target: str, body: bytes | None, headers: dict[str, str]

@@ -32,7 +32,7 @@ _PROGRAMS = {
 }
 _HEADER = re.compile(r"\[([^\]]*)\]\s*(?:[#;].*)?")
 _ASSIGNMENT = re.compile(r"([\w.-]+)\s*=(.*)")
-_QUOTED = re.compile(r"""(["'])(.*?)\1\s*(?:[#;].*)?""")
+_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1\s*(?:[#;].*)?""")
 _COMMENT = re.compile(r"(?:^|\s)[#;].*")
 _BOOLEANS = {
     **dict.fromkeys(["true", "yes", "on", "1"], True),
@@ -47,8 +47,9 @@ class _Value:
     lines: list[str]
 
     def goes_on(self, indent: int, text: str) -> bool:
-        in_pem = self.lines[-1][:8] != "-----END" and "-----BEGIN" in "".join(self.lines[:2])
-        return in_pem or (indent > self.indent and not _ASSIGNMENT.fullmatch(text))
+        """Whether a line belongs to this value. A pasted certificate need not be indented."""
+        pasted = _inside_pem(self.lines) or text.startswith("-----BEGIN")
+        return pasted or (indent > self.indent and not _ASSIGNMENT.fullmatch(text))
 
 
 @dataclass
@@ -98,7 +99,11 @@ class Config:
         try:
             return kind(**values)
         except ValueError as error:
-            raise self.error(name, None, _sentence(error)) from None
+            # The check's own words say which key it is about.
+            key = next((word for word in re.findall(r"\w+", str(error)) if word in values), "")
+            raise self._error_at(
+                found.values[key].line if key else found.line, f"[{name}]: {_sentence(error)}"
+            ) from None
 
     def refuse_other_sections(self, program: str, used: Collection[str]) -> None:
         """Refuse each section that neither `program` nor the other program in this file reads."""
@@ -156,7 +161,11 @@ class Config:
         optional = typing.get_origin(kind) in (types.UnionType, typing.Union)
         if optional:
             (kind,) = (choice for choice in typing.get_args(kind) if choice is not type(None))
-        text = "\n".join(_bare(line, keep_comment=kind is Secret) for line in lines).strip()
+        text = "\n".join(filter(None, (_bare(line, keep_comment=kind is Secret) for line in lines)))
+        if _inside_pem(lines):
+            raise ValueError("the certificate has no -----END line. Paste all of it")
+        if "\n" in text and typing.get_origin(kind) not in (tuple, dict) and text[:5] != "-----":
+            raise ValueError("the value must be on one line. Is a `key =` missing below it?")
         if "\ufffd" in text or "\0" in text:
             raise ValueError("the value is not UTF-8 text. Save the file as UTF-8")
         return None if optional and not text else self._typed(text, kind)
@@ -186,6 +195,11 @@ class Config:
         return getattr(kind, "parse", kind)(text)
 
 
+def _inside_pem(lines: list[str]) -> bool:
+    opened = lines[0].startswith("-----BEGIN") or "".join(lines[1:2]).startswith("-----BEGIN")
+    return opened and not lines[-1].startswith("-----END")
+
+
 def _bare(line: str, *, keep_comment: bool) -> str:
     if quoted := _QUOTED.fullmatch(line):
         return quoted[2]
@@ -193,7 +207,7 @@ def _bare(line: str, *, keep_comment: bool) -> str:
 
 
 def _items(text: str) -> list[str]:
-    return [item for part in re.split(r"[,\n]", text) if (item := part.strip())]
+    return [item for part in re.split(r"[,\n]", text) if (item := part.strip().strip("\"'"))]
 
 
 def _pairs(text: str) -> dict[str, str]:

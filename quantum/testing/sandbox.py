@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from quantum.client import Client
 from quantum.config import Config
@@ -83,7 +83,7 @@ class Sandbox:
         deadline = time.monotonic() + seconds
         while not (value := condition()):
             if time.monotonic() > deadline:
-                listeners: list[dict[str, Any]] = self.api.list("listener")
+                listeners = self.api.list("listener")
                 raise AssertionError(f"Waited {seconds} s for {what}. Listeners: {listeners}")
             time.sleep(0.02)
         return value
