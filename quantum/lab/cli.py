@@ -191,7 +191,7 @@ def stop(place: str, part: str | None, kill: bool) -> None:
 @click.argument("part", required=False)
 def start(place: str, part: str | None) -> None:
     """Start what `stop` stopped."""
-    _target(place, part).start()
+    _target(place, part, starting=True).start()
 
 
 @lab.command()
@@ -200,7 +200,7 @@ def start(place: str, part: str | None) -> None:
 @_kill
 def restart(place: str, part: str | None, kill: bool) -> None:
     """Stop, then start. A host keeps its disk, and its guests stay off."""
-    target = _target(place, part)
+    target = _target(place, part, starting=True)
     _stop(target, kill)
     target.start()
 
@@ -269,14 +269,20 @@ def _machine(lab: "Lab", name: str) -> "Machine":
     return machines[name]
 
 
-def _target(place: str, part: str | None) -> "Machine | Guest | Part":
+def _target(place: str, part: str | None, *, starting: bool = False) -> "Machine | Guest | Part":
     from quantum.lab.guests import Guest
 
     found = _running()
     if part is None and isinstance(guest := found.place(place), Guest):
         return guest
     machine = _machine(found, place)
-    return machine if part is None else machine.part(part)
+    if part is None:
+        return machine
+    target = machine.part(part)
+    needed = machine.parts[: machine.parts.index(target)] if starting else []
+    if stopped := next((other for other in needed if not other.running), None):
+        raise LabError(f"{part} needs {stopped.name}. `quantum lab start {place}` starts both.")
+    return target
 
 
 def _stop(target: "Machine | Guest | Part", kill: bool) -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import socket
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -22,6 +23,7 @@ from quantum.lab.folder import Folder, Record, boot_id
 from quantum.lab.guests import WIRING_SECONDS, Guest, GuestRecord
 from quantum.lab.machines import SERVER_PORT, Host, Machine, Sections, Switch
 from quantum.lab.places import Part, Place
+from quantum.lab.processes import wait_until
 
 P = TypeVar("P", bound=Place)
 
@@ -134,8 +136,11 @@ class Lab:
 
     @property
     def guests(self) -> list[Guest]:
-        found = sorted(self._folder.places.glob(f"*/{guests.RECORD}"))
-        return [self._guest(path.parent, GuestRecord.read(path.parent)) for path in found]
+        found = []
+        for folder in sorted(self._folder.places.iterdir()):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                found.append(self._guest(folder, GuestRecord.read(folder)))
+        return found
 
     def place(self, name: str) -> Place:
         everywhere = [self.management, self.trunk, self.server, *self.hosts, *self.guests]
@@ -255,6 +260,7 @@ class Lab:
             pool.shutdown(cancel_futures=True)
 
     def _start_host(self, host: Host, wait_for_server: Callable[[], None], more: Sections) -> None:
+        began = time.monotonic()
         host.power_on()
         for part in host.parts[:-1]:
             part.start()
@@ -271,8 +277,11 @@ class Lab:
             }
             ovs = {"ovs": {"datapath_type": self.datapath}} if self.datapath else {}
             host.configure({"agent": agent, **ovs}, more)
-            host.agent.start()
-            host.agent.wait_until(lambda: api.list("agent", host=host.name), "register")
+            # An agent whose switch does not work tries for ever. How long the server took to
+            # start shows how long a sound agent can need on this machine.
+            host.agent.start(seconds=30 + 10 * (time.monotonic() - began))
+            if not wait_until(lambda: api.list("agent", host=host.name), 30):
+                raise host.agent.failure("did not register")
 
     def _destroy(self) -> None:
         if self.running:

@@ -67,7 +67,7 @@ def run(switch: str | None, datapath: str | None) -> bool:
     options = [f"--switch {switch}"] * bool(switch) + [f"--datapath {datapath}"] * bool(datapath)
     if (own := Lab.find(folder.chosen())) and own.running:
         out.heading("To keep playing, in the lab that you have up:")
-        steps = shell.next_steps(hosts=len(own.hosts))
+        steps = [f"{shell.lab()} status", f"{shell.lab()} --help"]
     else:
         out.heading("To keep playing, in a lab that stays up:")
         steps = shell.next_steps(hosts=2, up=" ".join(options))

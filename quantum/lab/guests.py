@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from quantum.lab.places import Place
 from quantum.lab.processes import wait_until
 from quantum.vif import Vif, load_driver
 
-RECORD = "guest.json"
+_RECORD = "guest.json"
 WIRING_SECONDS = 20  # It takes milliseconds, or a few seconds on an emulated machine.
+
+_driver = cache(load_driver)  # Finding one reads every installed package's metadata.
 
 
 class GuestRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,10 +30,10 @@ class GuestRecord(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def read(cls, folder: Path) -> "GuestRecord":
-        return msgspec.json.decode((folder / RECORD).read_bytes(), type=cls)
+        return msgspec.json.decode((folder / _RECORD).read_bytes(), type=cls)
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / RECORD, msgspec.json.encode(self))
+        write_atomically(folder / _RECORD, msgspec.json.encode(self))
 
 
 class Guest(Place):
@@ -62,7 +65,7 @@ class Guest(Place):
                 undo.callback(self.stop)
                 self.open()
                 self.host.run("ip", "netns", "attach", self.name, str(self.holder.pid))
-            self.host.call(load_driver(self.vif.driver).plug, self.vif, self.name)
+            self.host.call(_driver(self.vif.driver).plug, self.vif, self.name)
             if wait:
                 wait_for_port(self._api, self.port_id, "ACTIVE", seconds)
             undo.pop_all()
@@ -71,7 +74,7 @@ class Guest(Place):
         """Switch it off. It keeps its port."""
         self.close()
         if self.host.running:
-            self.host.call(load_driver(self.vif.driver).unplug, self.vif, self.name)
+            self.host.call(_driver(self.vif.driver).unplug, self.vif, self.name)
             self._forget_name()
 
     def remove(self) -> None:

@@ -184,7 +184,7 @@ class Part:
     def proc(self) -> Path:
         return self._process.proc
 
-    def start(self, stdin: int = subprocess.DEVNULL) -> None:
+    def start(self, *, seconds: float = PATIENCE, stdin: int = subprocess.DEVNULL) -> None:
         """Start it unless it is running, and wait until it is ready."""
         if self.running:
             return
@@ -198,12 +198,14 @@ class Part:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         ).communicate()
-        self.wait_until(lambda: self._ready in self.log.read_bytes()[earlier:], "start")
 
-    def wait_until(self, condition: Callable[[], object], goal: str) -> None:
-        """Wait for something that this part should do. If it fails to, show its log."""
-        if not wait_until(lambda: condition() or not self.running) or not self.running:
-            raise self.failure(f"did not {goal}")
+        def settled() -> bool:
+            return not self.running or self._ready in self.log.read_bytes()[earlier:]
+
+        if not wait_until(settled, seconds):
+            raise self.failure(f"was not ready in {seconds:.0f} s")
+        if not self.running:
+            raise self.failure("ended as it started")
 
     def failure(self, what: str) -> LabError:
         """An error that quotes the log, which a failed `up` is about to remove."""

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from quantum.lab import linux
 
-PATIENCE = 120
-"""Seconds to wait for what should happen at once. An emulated machine is some 15 times slower."""
+PATIENCE = 300
+"""Seconds to wait for what should take one or two. A busy emulator can be 100 times slower."""
 
 RECORD_SELF = 'read -r stat </proc/self/stat; echo "$stat" >"$0"'
 """Shell that writes a `Process`'s record to the file $0. No process can start unrecorded."""

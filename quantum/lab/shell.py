@@ -23,19 +23,20 @@ def program(*, sudo: bool) -> str:
     return shlex.join(["sudo", *words] if sudo else words)
 
 
-def under_sudo() -> bool:
-    return os.getenv("SUDO_USER", "root") != "root"
+def lab() -> str:
+    """How the person who ran this command runs `quantum lab`."""
+    return f"{program(sudo=os.getenv('SUDO_USER', 'root') != 'root')} lab"
 
 
 def next_steps(*, hosts: int, up: str | None = None) -> list[str]:
     """A first session in a lab. `up` holds the options to start one with, if none is running."""
-    lab = f"{program(sudo=under_sudo())} lab"
+    command = lab()
     return [
-        *([] if up is None else [f"{lab} up {up}".strip()]),
-        f"{lab} network red 10.0.0.0/24",
-        f"{lab} boot web --host host1 --network red",
-        f"{lab} boot db --host host{min(hosts, 2)} --network red",
-        f"{lab} exec db -- ping -c 3 10.0.0.2",
-        f"{lab} status",
-        f"{lab} down",
+        *([] if up is None else [f"{command} up {up}".strip()]),
+        f"{command} network red 10.0.0.0/24",
+        f"{command} boot web --host host1 --network red",
+        f"{command} boot db --host host{min(hosts, 2)} --network red",
+        f"{command} exec db -- ping -c 3 10.0.0.2",
+        f"{command} status",
+        f"{command} down",
     ]

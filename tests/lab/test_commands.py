@@ -154,6 +154,9 @@ def test_env_serves_the_stock_openstack_command(user, web):
 def test_parts_and_guests_stop_and_start_and_status_shows_it(lab, user, web):
     assert re.search(rf"web +host1 +red +\d+ +{web.address} +ACTIVE", user.run("status"))
     user.run("stop", "host2", "agent", "--kill")
+    lab.hosts[1].parts[0].stop()
+    if lab.switch == "ovs":
+        assert "agent needs ovsdb-server" in user.refused("start", "host2", "agent")
     user.run("stop", "server")
     status = user.run("status")
     assert re.search(r"host2 .* agent \(stopped\)", status)

@@ -50,7 +50,9 @@ def test_the_demo_fails_when_the_networks_leak(lab_options, monkeypatch, capsys)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_demo_leaves_nothing_running(user, tmp_path, number):
+def test_an_interrupted_demo_ends_its_lab_and_not_the_users(lab, lab_options, tmp_path, number):
+    user = User(lab.folder, lab_options)
+    user.env["TMPDIR"] = str(tmp_path)
     with user.popen("demo", *user.options) as process:
         next(line for line in process.stdout if "ACTIVE" in line)
         process.send_signal(number)
@@ -60,3 +62,4 @@ def test_an_interrupted_demo_leaves_nothing_running(user, tmp_path, number):
     else:
         assert user.processes() == set()
         assert list(tmp_path.iterdir()) == []
+    assert lab.api.list("network") == []

@@ -113,7 +113,7 @@ def test_what_only_looks_like_a_lab_is_left_alone(user, name):
 def test_a_failed_up_shows_the_log_and_leaves_nothing(
     user, new_lab, monkeypatch, tmp_path, program
 ):
-    monkeypatch.setenv("QUANTUM_LAB", str(user.folder))
+    monkeypatch.setenv("LAB_USER", user.env["LAB_USER"])
     with pytest.raises(LabError, match=rf"(?s)The {program}.*log ends with.*colour"):
         new_lab(hosts=1, **{f"{program}_config": {program: {"colour": "red"}}})
     assert user.processes() == set()
@@ -161,8 +161,9 @@ def test_the_switch_is_the_first_that_the_kernel_can_run(monkeypatch):
 
 
 def test_a_user_who_is_not_root_is_told_what_to_run(user):
-    # In a user namespace with no mapping, root is nobody but can still read its own files.
-    command = ["unshare", "--user", QUANTUM, "lab", "up", "--hosts", "3"]
+    # The capability lets that user into the home folder that the checkout may be in.
+    may_read = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    command = ["setpriv", "--reuid=65534", *may_read, QUANTUM, "lab", "up", "--hosts", "3"]
     result = subprocess.run(command, env=user.env, cwd="/", capture_output=True, text=True)
     assert result.returncode == 1
     again = result.stderr.splitlines()[-1].split()

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,7 @@ class User:
     def __init__(self, folder, lab_options):
         self.folder = folder
         self.env = {**os.environ, "QUANTUM_LAB": str(folder), "COLUMNS": "200"}
+        self.env["LAB_USER"] = uuid.uuid4().hex
         self.env.pop("SUDO_USER", None)
         self.options = [f"--{key}={value}" for key, value in lab_options.items() if value]
 
@@ -52,7 +54,7 @@ class User:
 
     def processes(self):
         """The ids of all that this user's commands started, which inherit its environment."""
-        mark = os.fsencode(f"QUANTUM_LAB={self.folder}")
+        mark = f"LAB_USER={self.env['LAB_USER']}".encode()
         found = set()
         for environ in Path("/proc").glob("[0-9]*/environ"):
             with suppress(OSError):

@@ -29,6 +29,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "smoke: one of the few wire tests for an emulated machine")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("smoke"):  # The first also pays for starting the lab.
+            item.add_marker(pytest.mark.timeout(3 * PATIENCE))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
