@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.labs", "tests.support.servers"]
+pytest_plugins = ["tests.support.labs", "tests.support.libvirt", "tests.support.servers"]
