@@ -6,10 +6,10 @@ ARGS =
 VENV := .venv$(if $(PYTHON),-$(shell "$(PYTHON)" -V 2>/dev/null | cut -d' ' -f2 | cut -d. -f1,2))
 BIN := $(VENV)/bin
 SETUP := PYTHON="$(PYTHON)" VENV="$(VENV)" scripts/setup.sh
-WIRE := $(BIN)/pytest tests/lab tests/agent
+# These stages run side by side, so they keep no shared cache, and load no plugin that they can spare.
+WIRE := $(BIN)/pytest -p no:cacheprovider -p no:xdist tests/lab tests/agent
 
-# The stages share one environment, and each already keeps the cores busy.
-.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
 .PHONY: help demo test bench setup lint test-native test-linuxbridge test-kernel-ovs
 
 help:
@@ -24,7 +24,11 @@ demo: ## build a small cloud, show real packets, clean up
 	@$(SETUP) demo
 	@scripts/as-root.sh $(BIN)/quantum lab demo $(ARGS)
 
-test: setup lint test-native test-linuxbridge test-kernel-ovs ## lint, then the three stages below
+test: setup ## lint, then the three stages below
+	@$(MAKE) lint
+	@$(MAKE) test-native
+	@echo 'Running test-linuxbridge and test-kernel-ovs together. Each prints when it ends.'
+	@$(MAKE) --jobs=2 --output-sync=target test-linuxbridge test-kernel-ovs
 
 test-native: setup ## every test, with Open vSwitch on its userspace datapath
 	scripts/as-root.sh $(BIN)/pytest -n auto --maxprocesses 4 --datapath=netdev $(ARGS)
