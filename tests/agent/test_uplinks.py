@@ -118,6 +118,7 @@ def test_an_uplink_that_is_in_the_operators_bridge_is_refused_and_left_there(lab
 
 @pytest.mark.stock_kernel
 def test_an_uplink_may_be_a_bond(lab, host, near, far, undo):
+    host.agent.signal(signal.SIGSTOP)  # Or it would raise the device before that is renamed.
     host.ip(
         "link set eth1 down",
         "link set eth1 name cable",
@@ -125,5 +126,6 @@ def test_an_uplink_may_be_a_bond(lab, host, near, far, undo):
         "link set cable master eth1",
     )
     undo.callback(host.ip, "link del eth1", "link set cable down", "link set cable name eth1")
+    host.agent.signal(signal.SIGCONT)
     assert ping(near, far.address)
     lab.wait_for_port(near.port_id, "ACTIVE")

@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 from msgspec import Struct
 from ovs.db import idl
+from ovs.db.data import Atom
+from ovs.db.types import UuidType
 from ovs.poller import Poller
 
 from quantum_agents.switch import SwitchUnavailable
@@ -151,7 +153,7 @@ class Database:
                 elif (known := self._interface_rows.get(name)) and known.uuid == row.uuid:
                     del self._interface_rows[name]
         if any(table == "Bridge" for table, _ in touched):
-            names |= self._read_bridge(replica)
+            names |= self._read_bridge(replica, [row for table, row in touched if table == "Port"])
         for name in names:
             self._read_interface(name)
 
@@ -240,7 +242,7 @@ class Database:
             poller.timer_wait(1000)
             poller.block()
 
-    def _read_bridge(self, replica: _Replica) -> set[str]:
+    def _read_bridge(self, replica: _Replica, touched_ports: list[Any]) -> set[str]:
         """Returns the names of the ports that have joined or left it."""
         bridges = replica.tables["Bridge"].rows.values()
         row = self._bridge_row = next((row for row in bridges if row.name == self._name), None)
@@ -249,13 +251,25 @@ class Database:
             datapath_type=row.datapath_type or "system",
             controlled=bool(row.controller),
         )
-        ports = {port.uuid: port for port in row.ports} if row else {}
-        names = {self._port_names.pop(id) for id in self._port_names.keys() - ports.keys()}
+        # Reading `row.ports` takes 8 ms for each thousand, so look at just the rows that changed.
+        members = row._data["ports"].values if row else {}
+        names = self._sort_ports(touched_ports, members)
+        if len(self._port_names) != len(members):  # A port has moved here or away, unchanged.
+            names |= self._sort_ports(
+                [*self._port_rows.values(), *(row.ports if row else ())], members
+            )
+        return names
+
+    def _sort_ports(self, ports: list[Any], members: Container[Any]) -> set[str]:
+        inside = {port.uuid: port for port in ports if Atom(UuidType, port.uuid) in members}
+        left = {port.uuid for port in ports if port.uuid in self._port_names} - inside.keys()
+        names = {self._port_names.pop(id) for id in left}
         for name in names:
             del self._port_rows[name]
-        for id in ports.keys() - self._port_names.keys():
-            names.add(name := ports[id].name)
-            self._port_names[id], self._port_rows[name] = name, ports[id]
+        for id, port in inside.items():
+            if id not in self._port_names:
+                names.add(name := port.name)
+                self._port_names[id], self._port_rows[name] = name, port
         return names
 
     def _read_interface(self, name: str) -> None:
