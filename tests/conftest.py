@@ -1,1 +1,6 @@
-pytest_plugins = ["tests.support.labs", "tests.support.libvirt", "tests.support.servers"]
+pytest_plugins = [
+    "tests.support.labs",
+    "tests.support.libvirt",
+    "tests.support.servers",
+    "tests.support.xen_fixtures",
+]
