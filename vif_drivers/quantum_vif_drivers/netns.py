@@ -160,7 +160,7 @@ def _remove(host: IPRoute, end: Link) -> None:
 
 
 def _create(host: IPRoute, vif: Vif, instance: str, namespace: int) -> Link:
-    peer = {"ifname": _inside(namespace, _free_name), "address": vif.mac_address}
+    peer = {"ifname": _inside(namespace, _free_name, vif), "address": vif.mac_address}
     host.link(
         "add",
         kind="veth",
@@ -172,8 +172,13 @@ def _create(host: IPRoute, vif: Vif, instance: str, namespace: int) -> Link:
     return host.link("get", ifname=vif.device)[0]
 
 
-def _free_name(guest: IPRoute) -> str:
-    taken = {link.get("ifname") for link in guest.get_links()}
+def _free_name(guest: IPRoute, vif: Vif) -> str:
+    taken = {link.get("ifname"): link.get("address") for link in guest.get_links()}
+    if vif.mac_address.lower() in taken.values():
+        raise PlugError(
+            f"The namespace has a NIC with the MAC {vif.mac_address} that was not made for port "
+            f"{vif.port_id}. Remove it, or give the port another MAC."
+        )
     return next(name for n in itertools.count() if (name := f"eth{n}") not in taken)
 
 
