@@ -99,11 +99,6 @@ class Libvirtd:
             finally:
                 self.daemon.stop()
 
-    @property
-    def uri(self):
-        """How a process outside the host reaches it."""
-        return f"qemu+unix:///system?socket={self.host.holder.proc}/root/run/libvirt/libvirt-sock"
-
     def start(self):
         """Start it unless it runs: after `daemon.stop()`, or the host's reboot."""
         self.daemon.start()
