@@ -1,0 +1,5 @@
+"""The VIF driver for ESXi and vCenter. docs/esx.md describes it."""
+
+from quantum_vif_drivers.esx.driver import EsxDriver
+
+__all__ = ["EsxDriver"]
