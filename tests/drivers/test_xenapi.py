@@ -170,6 +170,8 @@ class TestNetworks:
         driver.prepare("xen1", vif.segment, 1500)
         assert xen.networks() == [(OURS, everywhere()[:1])]
         xen.xapi.offline.clear()
+        xen.wire.fail("VLAN.create", "CANNOT_CONTACT_HOST", xen.hosts["xen2"])
+        driver.prepare("xen1", vif.segment, 1500)
         driver.prepare("xen1", vif.segment, 1500)
         assert xen.networks() == [(OURS, everywhere())]
 

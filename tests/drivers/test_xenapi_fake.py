@@ -36,7 +36,7 @@ def test_it_refuses_malformed_calls(xen, api):
     assert refusal(api.VLAN.create, trunk, network, "5") == "FIELD_TYPE_ERROR"
     assert refusal(api.VLAN.create, network, "5", network) == "HANDLE_INVALID"
     assert refusal(api.VLAN.destroy, NULL) == "HANDLE_INVALID"
-    assert refusal(api.network.create, {}) == "FIELD_MISSING"
+    assert refusal(api.network.create, {}) == "FIELD_TYPE_ERROR"
     for wrong in ({"mtu": "1500"}, {"MTU": 1500}, {"other_config": {"a": True}}):
         assert refusal(api.network.create, {"other_config": {}} | wrong) == "FIELD_TYPE_ERROR"
 

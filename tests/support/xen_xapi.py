@@ -113,7 +113,7 @@ class Xapi:
             if not isinstance(value, dict):
                 raise Failure("FIELD_TYPE_ERROR", name)
             for field in required.keys() - value.keys():
-                raise Failure("FIELD_MISSING", field)
+                raise Failure("FIELD_TYPE_ERROR", field)
             for field in value:
                 if field not in required | optional:
                     raise Failure("FIELD_TYPE_ERROR", field)

@@ -10,6 +10,7 @@ from quantum_vif_drivers.xenapi.pool import NULL, Pool, Record
 from quantum_vif_drivers.xenapi.session import Refused, Session
 
 _MARK = "quantum-network"
+_HOST_DOWN = ("HOST_OFFLINE", "CANNOT_CONTACT_HOST")
 
 
 class Vlan(NamedTuple):
@@ -95,7 +96,7 @@ def ensure(pool: Pool, host: str, vlan: Vlan, mtu: int, undo: ExitStack) -> str:
                 made = session.call("VLAN.create", ref, str(vlan.tag), network)
                 undo.callback(session.call, "VLAN.destroy", made)
             except Refused as error:
-                if error.code != "HOST_OFFLINE" or trunk["host"] == host:
+                if error.code not in _HOST_DOWN or trunk["host"] == host:
                     raise
     return network
 
