@@ -45,7 +45,7 @@ build() {
     correct root/usr/share/gocode/src/github.com/vmware/govmomi/simulator
     cp "$SOURCES/main.go" .
     goroot=$(realpath root/usr/lib/go-1.*)
-    # Without optimisation it compiles in much less time, and the tests do not notice.
+    # The tests need no optimised code, and this compiles sooner.
     GOROOT=$goroot GOPATH=$work/root/usr/share/gocode GOCACHE=$work/cache GOTMPDIR=$work \
         GO111MODULE=off GOENV=off GOFLAGS='' GOTOOLCHAIN=local CGO_ENABLED=0 \
         nice "$goroot/bin/go" build -gcflags='github.com/...=-N -l -dwarf=false' -ldflags='-s -w' -o vcsim main.go
