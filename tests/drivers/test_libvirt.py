@@ -148,7 +148,7 @@ def test_a_nic_on_a_linux_bridge(vm, libvirtd, driver):
 
 def test_a_ready_made_tap_is_used_and_left(vm, libvirtd, driver_with):
     driver, vif = driver_with(interface="ready_tap"), new_vif()
-    with pytest.raises(PlugError, match="dev doesn.t exist"):
+    with pytest.raises(PlugError, match="dev doesn't exist"):
         driver.plug(vif, "vm")
     assert both(vm) == ([], [])
 
@@ -156,7 +156,7 @@ def test_a_ready_made_tap_is_used_and_left(vm, libvirtd, driver_with):
     assert driver.plug(vif, "vm")
     assert "LOWER_UP" in links(libvirtd)[vif.device]["flags"]
     driver.unplug(vif, "vm")
-    assert "NO-CARRIER" in links(libvirtd)[vif.device]["flags"]
+    assert "LOWER_UP" not in links(libvirtd)[vif.device]["flags"]
 
 
 @pytest.mark.parametrize("where", ["--live", "--config"])

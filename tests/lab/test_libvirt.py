@@ -36,10 +36,11 @@ def talks(lab, guest, vif, peer):
     return True
 
 
+@pytest.mark.timeout(900)  # Under user-mode Linux, QEMU is an emulator in an emulator.
 def test_a_qemu_guests_nics_reach_another_host(lab, libvirtd_on):
     """One story, as each boot takes seconds."""
     host, other = lab.hosts
-    libvirtd, driver = libvirtd_on(host), load_driver("libvirt")
+    libvirtd, driver = libvirtd_on(host), load_driver("libvirt", timeout=PATIENCE)
     red, blue = lab.network("10.0.0.0/24", mtu=1400), lab.network("10.0.1.0/24")
     red_peer, blue_peer = lab.guest(red, other), lab.guest(blue, other)
     hot, cold = (lab.api.vif(lab.port(network, host)["id"]) for network in (red, blue))

@@ -14,11 +14,12 @@ from xml.sax.saxutils import escape
 import pytest
 
 from quantum.lab.places import Part
-from quantum.lab.processes import PATIENCE
-from tests.support.waiting import wait_for
+from quantum.lab.processes import PATIENCE, wait_until
 
 _BUILD = Path(__file__).parents[2] / "scripts/tiny-guest.sh"
 _IMAGE = Path(sys.prefix, "tiny-guest")  # Where scripts/setup.sh builds it.
+
+_BOOT_SECONDS = 400  # It takes 3 s of CPU, but minutes inside a busy guest kernel.
 
 _FILES = {
     "etc/libvirtd.conf": 'auth_unix_rw = "none"\nlog_outputs = "3:stderr"\n',
@@ -35,6 +36,7 @@ stdio_handler = "file"
     # Debian's build looks these up before it reads qemu.conf.
     "passwd": "root:x:0:0::/root:/bin/sh\nlibvirt-qemu:x:64055:64055::/:/bin/false\n",
     "group": "root:x:0:\nlibvirt-qemu:x:64055:\nkvm:x:64056:\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",  # Or it would ask DNS its name.
 }
 
 # It shares the host's network and /run. Its other files are in the host's folder, as on a disk.
@@ -42,7 +44,7 @@ _DAEMON = """
 cd libvirt
 mount -n --bind "$0" image
 mount -n --bind etc /etc/libvirt
-for file in passwd group; do mount -n --bind $file /etc/$file; done
+for file in passwd group nsswitch.conf; do mount -n --bind $file /etc/$file; done
 for folder in lib log cache; do mount -n --bind $folder /var/$folder; done
 exec libvirtd
 """
@@ -102,7 +104,7 @@ class Libvirtd:
     def start(self):
         """Start it unless it runs: after `daemon.stop()`, or the host's reboot."""
         self.daemon.start()
-        wait_for(self._answers, "libvirtd", PATIENCE)
+        assert wait_until(self._answers), "libvirtd does not answer"
 
     def _answers(self):
         assert self.daemon.running, self.daemon.log.read_text()
@@ -179,7 +181,8 @@ class Domain:
 
     def run(self, command, check=True):
         """Run one line of shell in the guest. Its `stdout` has the errors too."""
-        wait_for(lambda: b"GUEST READY" in self._log.read_bytes(), f"{self.name} to boot", PATIENCE)
+        booted = wait_until(lambda: b"GUEST READY" in self._log.read_bytes(), _BOOT_SECONDS)
+        assert booted, f"{self.name} did not boot: {self._log.read_text(errors='replace')}"
         mark = uuid.uuid4().hex[:8]
         line = f"echo; echo {mark}; sh -c {shlex.quote(command)} </dev/null; echo {mark} $?\n"
         pattern = re.compile(rf"^{mark}\n(.*){mark} (\d+)\n", re.DOTALL | re.MULTILINE)
@@ -203,7 +206,9 @@ class Domain:
 
     def configure(self, mac, *addresses):
         """Wait for the NIC, raise it, and give it addresses like 10.0.0.5/24. Returns its name."""
-        name = wait_for(lambda: self.nics().get(mac), f"{self.name} to see {mac}", PATIENCE)
+        nics = {}
+        assert wait_until(lambda: nics.update(self.nics()) or mac in nics), f"no NIC has {mac}"
+        name = nics[mac]
         steps = [f"ip address add {address} dev {name}" for address in addresses]
         self.run(" && ".join([f"ip link set {name} up", *steps]))
         return name
