@@ -19,6 +19,8 @@ LAB=(ip:iproute2 ping:iputils-ping nft:nftables mount:mount unshare:util-linux)
 OVS=(ovs-vswitchd:openvswitch-switch)
 POSTGRESQL=('/usr/lib/postgresql/*/bin/initdb:postgresql')
 LINT=(shellcheck:shellcheck)
+LIBVIRT=(libvirtd:libvirt-daemon virsh:libvirt-clients qemu-system-x86_64:qemu-system-x86
+    '/usr/lib/*/libvirt/connection-driver/libvirt_driver_qemu.so:libvirt-daemon-driver-qemu')
 TESTS=(ethtool:ethtool git:git tcpdump:tcpdump)
 
 version_of() { "$1" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null; }
@@ -72,12 +74,41 @@ make_venv() {
     "$python" -m venv --clear "$(realpath -m "$VENV")"
 }
 
+# libvirt-python is published only as source.
+install_build_tools() {
+    local headers
+    headers=$("$VENV/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    need gcc:gcc pkg-config:pkg-config /usr/include/stdio.h:libc6-dev \
+        /usr/include/libvirt/libvirt.h:libvirt-dev \
+        "$headers/Python.h:libpython$(version_of "$VENV/bin/python")-dev"
+}
+
+# Tests run their own libvirtd. Since Debian 13 its package also starts one, unless it is masked.
+install_libvirt() {
+    if have libvirtd || have virtlogd; then
+        need "${LIBVIRT[@]}"
+        return
+    fi
+    local unit status=0
+    local units=({libvirtd,libvirt-guests,virtlogd}.service {libvirtd,virtlogd}{,-admin}.socket libvirtd-ro.socket)
+    [[ ! -d /run/systemd/system ]] || as_root systemctl --quiet mask --runtime "${units[@]}"
+    (need "${LIBVIRT[@]}") || status=$?
+    [[ ! -d /run/systemd/system ]] || as_root systemctl --quiet unmask --runtime "${units[@]}"
+    for unit in "${units[@]}"; do
+        if have systemctl && [[ -e /usr/lib/systemd/system/$unit ]]; then
+            as_root systemctl --quiet disable "$unit"
+        fi
+    done
+    return "$status"
+}
+
 # install_project run|dev. A stamp for each holds the packaging that it was installed from.
 install_project() {
     local project=. packaging
     packaging=$(cat pyproject.toml setup.py | sha256sum)
     grep -qsxF "$packaging" "$VENV/installed-$1" "$VENV/installed-dev" && return
     [[ $1 == run ]] || project='.[dev]'
+    [[ $1 == run ]] || install_build_tools
     say "installing $project into $VENV"
     "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile --editable "$project"
     # On every core, where pip would use one. Some packages ship files that are not meant to compile.
@@ -100,5 +131,12 @@ esac
 need "${tools[@]}"
 venv_works || make_venv
 install_project "$kind"
+if [[ $job == test ]]; then
+    install_libvirt
+    scripts/tiny-guest.sh "$VENV/tiny-guest"
+    # The tests run as root, whose cache is not this user's.
+    vcsim=$(scripts/get-vcsim.sh)
+    ln -sf "$vcsim" "$VENV/bin/vcsim"
+fi
 # Compiling is slow under an emulated kernel, so leave none to do there.
 "$VENV/bin/python" -m compileall -q quantum plugins vif_drivers agents
