@@ -6,14 +6,15 @@ import os
 import select
 import ssl
 import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
-from quantum.errors import ApiError, ConfigError, Unreachable
+from quantum.errors import ApiError, ConfigError, PortBindingError, PortTimedOut, Unreachable
 from quantum.model import Vif
 
 __all__ = ["Client"]
@@ -82,9 +83,33 @@ class Client:
     def delete(self, kind: str, id: str, /) -> None:
         self.request("DELETE", _path(kind, id), reply=object)
 
-    def vif(self, port_id: str) -> Vif:
-        """What a VIF driver needs to plug a bound port."""
-        return self._unwrapped("vif", "GET", f"{_path('port', port_id)}/vif", None, Vif)
+    def vif(self, port_id: str, host: str = "") -> Vif:
+        """What a VIF driver needs to plug a port: on its own host, or on one that it moves to."""
+        query = {"host": host} if host else None
+        return self._unwrapped("vif", "GET", f"{_path('port', port_id)}/vif", None, Vif, query)
+
+    def wait_for(
+        self, port_id: str, what: Literal["ready", "active"], host: str = "", timeout: float = 60
+    ) -> None:
+        """Wait until the port's host, or `host`, is ready for its device or has wired it.
+
+        Raises `PortBindingError` if it cannot be bound, or `PortTimedOut`. Both give the reason.
+        """
+        path = _path("port", port_id) + (f"/bindings/{quote(host, safe='')}" if host else "")
+        key, prefix = ("binding", "") if host else ("port", "binding:")
+        deadline = time.monotonic() + timeout
+        while True:
+            left = max(0, deadline - time.monotonic())
+            query = {"wait_for": what, "timeout": f"{min(left, self._timeout / 2, 25):.3f}"}
+            found = self._unwrapped(key, "GET", path, None, Json, query)
+            active = found["wired"] if host else found["status"] == "ACTIVE"
+            if found[f"{prefix}host_ready"] if what == "ready" else active:
+                return
+            reason = found.get("status_reason", "")
+            if found.get(f"{prefix}vif_type") == "binding_failed":
+                raise PortBindingError(f"Port {port_id} cannot be bound. {reason}")
+            if time.monotonic() >= deadline:
+                raise PortTimedOut(f"Port {port_id} is not {what} after {timeout:g} s. {reason}")
 
     def request(
         self,

@@ -19,6 +19,10 @@ class PlugError(QuantumError):
     """A VIF driver could not plug or unplug a NIC."""
 
 
+class PlugUncertain(PlugError):
+    """A plug failed and could not be undone, so the guest may have the NIC."""
+
+
 class BindingFailed(QuantumError):
     """Raised by a plugin that cannot bind a port on a host. The port shows the text."""
 
@@ -72,10 +76,6 @@ class HTTPMethodNotAllowed(ApiError):
     status = 405
 
 
-class HTTPRequestTimeout(ApiError):
-    status = 408
-
-
 class Conflict(ApiError):
     status = 409
 
@@ -90,6 +90,10 @@ class HTTPRequestEntityTooLarge(ApiError):
 
 class ServiceUnavailable(ApiError):
     status = 503
+
+
+class GatewayTimeout(ApiError):
+    status = 504
 
 
 class HTTPBadRequest(BadRequest): ...
@@ -128,10 +132,16 @@ class HTTPNotFound(NotFound): ...
 class AgentNotFound(NotFound): ...
 
 
+class HostNotFound(NotFound): ...
+
+
 class ListenerNotFound(NotFound): ...
 
 
 class NetworkNotFound(NotFound): ...
+
+
+class PortBindingNotFound(NotFound): ...
 
 
 class PortNotFound(NotFound): ...
@@ -146,10 +156,16 @@ class TagNotFound(NotFound): ...
 class TokenNotFound(NotFound): ...
 
 
+class VifNotFound(NotFound): ...
+
+
 class FlatNetworkInUse(Conflict): ...
 
 
 class GatewayConflictWithAllocationPools(Conflict): ...
+
+
+class HostUnavailable(Conflict): ...
 
 
 class InvalidSharedSetting(Conflict): ...
@@ -173,10 +189,19 @@ class NetworkMTUSubnetConflict(Conflict): ...
 class OverlappingAllocationPools(Conflict): ...
 
 
+class PortBindingAlreadyActive(Conflict): ...
+
+
+class PortBindingAlreadyExists(Conflict): ...
+
+
+class PortBindingError(Conflict): ...
+
+
 class PortBound(Conflict): ...
 
 
-class PortNotBound(Conflict): ...
+class PortInUse(Conflict): ...
 
 
 class SubnetInUse(Conflict): ...
@@ -185,7 +210,22 @@ class SubnetInUse(Conflict): ...
 class TunnelIdInUse(Conflict): ...
 
 
+class VifExists(Conflict): ...
+
+
+class VifPlugFailed(Conflict): ...
+
+
+class VifUnplugFailed(Conflict): ...
+
+
 class VlanIdInUse(Conflict): ...
 
 
 class NoNetworkAvailable(ServiceUnavailable): ...
+
+
+class PortTimedOut(GatewayTimeout): ...
+
+
+class VifTimedOut(GatewayTimeout): ...

@@ -125,7 +125,7 @@ class Plugin(ABC):
         return
 
     def default_mtu(self) -> int:
-        """The MTU of a network that asks for none."""
+        """The MTU of a network that asks for none, and the most that a member may ask for."""
         return 1500
 
     def bind(self, tx: Transaction, port: Port, network: Network, host: Host) -> Binding:

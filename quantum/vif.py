@@ -34,6 +34,7 @@ class VifDriver(ABC):
     def plug(self, vif: Vif, instance: str) -> bool:
         """Give the instance this NIC, unless it has it. A failure leaves nothing behind.
 
+        If it cannot be sure of that, it raises `PlugUncertain`.
         True if the NIC is live now; False if it will appear when the guest next starts.
         """
 

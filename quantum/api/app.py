@@ -13,7 +13,7 @@ from routes import Mapper
 from webob import Request
 
 from quantum.api.exchange import BEGAN, Endpoint, Exchange, Handler, Reply, Wait
-from quantum.api.v2 import discovery, hosts, plugins, resources, tags
+from quantum.api.v2 import discovery, hosts, plugins, ports, resources, tags, vifs
 from quantum.core.service import Service
 from quantum.errors import (
     ApiError,
@@ -30,6 +30,13 @@ log = logging.getLogger(__name__)
 PARK = "quantum.park"
 """A server that can hold a request without a thread puts a callable under this environ key. The
 app calls it with a `Wait`, and answers nothing; the server calls the app again later."""
+RESUME = "quantum.resume"
+"""In that later call, the `Wait`."""
+REQUEST_ID = "quantum.request_id"
+
+
+def new_request_id() -> str:
+    return f"req-{uuid.uuid4()}"
 
 
 class App:
@@ -40,6 +47,8 @@ class App:
             [
                 *discovery.endpoints(added),
                 *resources.endpoints(),
+                *ports.endpoints(),
+                *vifs.endpoints(),
                 *tags.endpoints(),
                 *hosts.endpoints(),
                 *plugins.endpoints(service.setup.plugins),
@@ -48,7 +57,7 @@ class App:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         environ.setdefault(BEGAN, time.monotonic())
-        request_id = f"req-{uuid.uuid4()}"
+        request_id = environ.get(REQUEST_ID) or new_request_id()
         headers = [("x-openstack-request-id", request_id)]
         try:
             reply = self._answer(environ, request_id, headers)
@@ -74,9 +83,12 @@ class App:
             headers.append(("allow", allowed))
             raise HTTPMethodNotAllowed(f"This URL takes {allowed}, not {shown(request.method)}.")
         exchange = Exchange(self.service, request, request_id, arguments)
+        if RESUME in environ:
+            handler = environ[RESUME].then
         while isinstance(answer := handler(exchange), Wait):
+            handler = answer.then or handler
             if PARK in environ:
-                environ[PARK](answer)
+                environ[PARK](answer._replace(then=handler))
                 return Reply(204)
             woken = threading.Event()
             with self.service.feed.waiting(*answer.interest, woken.set):

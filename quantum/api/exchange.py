@@ -11,7 +11,8 @@ from webob import Request
 from webob.request import DisconnectionError
 
 from quantum.core.context import Context
-from quantum.core.hosts import Interest
+from quantum.core.journal import Interest
+from quantum.core.kinds import Seconds
 from quantum.core.service import Service
 from quantum.errors import HTTPBadRequest, HTTPRequestEntityTooLarge
 
@@ -19,9 +20,12 @@ T = TypeVar("T")
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 20
+_CHEAP_BYTES = 16384  # A larger body is not parsed for a stranger.
 MAX_PARAMETERS = 2000
 BEGAN = "quantum.began"
 """The environ key for when the request arrived, by the monotonic clock."""
+STOPPING = "quantum.stopping"
+"""In the environ if the server is stopping, so that the request must not wait."""
 
 
 class Reply(NamedTuple):
@@ -34,6 +38,8 @@ class Wait(NamedTuple):
 
     interest: Interest
     seconds: float
+    then: "Handler | None" = None
+    """What to call in its place, so that a change is not made twice."""
 
 
 class Exchange:
@@ -54,7 +60,16 @@ class Exchange:
         return self._service.write(work, self._token, self._request_id)
 
     def seconds_left(self, of: float) -> float:
-        return float(self.request.environ[BEGAN] + of - time.monotonic())
+        """How much of a wait is left, counted from the request's arrival."""
+        return 0 if self.stopping else self.request.environ[BEGAN] + of - time.monotonic()
+
+    @property
+    def stopping(self) -> bool:
+        return STOPPING in self.request.environ
+
+    def seconds(self, parameter: str, default: float) -> float:
+        given = self.query.get(parameter)
+        return float(Seconds().check(parameter, given[-1])) if given else default
 
     @cached_property
     def query(self) -> dict[str, list[str]]:
@@ -73,16 +88,22 @@ class Exchange:
 
     def json(self, kind: type[T]) -> T:
         """The body. Read it before the transaction begins, as a client may be slow to send it."""
+        raw = self._body()
+        if len(raw) > _CHEAP_BYTES:
+            self._authenticate()
         try:
-            body = msgspec.json.decode(self._body().removeprefix(b"\xef\xbb\xbf") or b"null")
+            body = msgspec.json.decode(raw.removeprefix(b"\xef\xbb\xbf") or b"null")
             _check_depth(body)
             return msgspec.convert(body, kind)
         except (msgspec.DecodeError, UnicodeError) as error:
-            raise HTTPBadRequest(
-                f"Body contains invalid data: {str(error)[:200]}. Send one JSON object, in UTF-8."
-            ) from None
+            fault = f"contains invalid data: {str(error)[:200]}. Send one JSON object, in UTF-8"
         except RecursionError:
-            raise HTTPBadRequest(f"Body is nested over {MAX_DEPTH} deep. Flatten it.") from None
+            fault = f"is nested over {MAX_DEPTH} deep. Flatten it"
+        self._authenticate()
+        raise HTTPBadRequest(f"Body {fault}.")
+
+    def _authenticate(self) -> None:
+        self.read(lambda ctx: None)
 
     def _body(self) -> bytes:
         if (self.request.content_length or 0) > MAX_BODY_BYTES:

@@ -6,7 +6,6 @@ server as soon as the agents reconnect.
 
 import asyncio
 import io
-import math
 import sys
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
@@ -15,15 +14,15 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIEnvironment
 
-from quantum.api.app import PARK, App
-from quantum.api.exchange import BEGAN, MAX_BODY_BYTES, Wait
+from quantum.api.app import PARK, REQUEST_ID, RESUME, App, new_request_id
+from quantum.api.exchange import BEGAN, MAX_BODY_BYTES, STOPPING, Wait
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-# Writers may queue on a lock. Their own threads keep them from holding up the readers.
-_THREADS = {"read": 4, "write": 8}
+# Writers may queue on a lock. Apart, they hold up neither the readers nor the agents' heartbeats.
+_THREADS = {"read": 4, "write": 8, "report": 4}
 
 
 class Front:
@@ -48,19 +47,22 @@ class Front:
         body = await _read_body(environ, receive)
         if body is None:
             return
-        pool = self._pools["read" if scope["method"] in ("GET", "HEAD") else "write"]
+        writes = "report" if environ["PATH_INFO"].startswith("/v2.0/hosts/") else "write"
+        pool = self._pools["read" if scope["method"] in ("GET", "HEAD") else writes]
         waits: list[Wait] = []
         environ[PARK] = waits.append
+        environ[REQUEST_ID] = new_request_id()
         while True:
             if self._closing:
-                environ[BEGAN] = -math.inf
+                environ[STOPPING] = True
             attempt = {**environ, "wsgi.input": io.BytesIO(body)}
             start, reply = await asyncio.get_running_loop().run_in_executor(
                 pool, self._call, attempt
             )
             if not waits:
                 break
-            if not await self._park(waits.pop(), receive):
+            environ[RESUME] = waits.pop()
+            if not await self._park(environ[RESUME], receive):
                 return
         await send(start)
         await send({"type": "http.response.body", "body": reply})

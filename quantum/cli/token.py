@@ -31,11 +31,12 @@ def _seconds(context: click.Context, option: click.Parameter, text: str | None) 
 @click.option("--project", metavar="NAME", help="The project that it acts for.")
 @click.option(
     "--role",
-    type=click.Choice(["admin", "member", "reader"], case_sensitive=False),
-    help="Default member. An admin's reach is every project.",
+    type=click.Choice(["admin", "member", "reader", "compute", "agent"], case_sensitive=False),
+    help="With --project: member (the default), reader, or admin, whose reach is every project. "
+    "With --host: agent (the default), or compute.",
 )
 @click.option(
-    "--host", "hosts", metavar="NAME", multiple=True, help="Make an agent's token. Repeatable."
+    "--host", "hosts", metavar="NAME", multiple=True, help="A host that it acts for. Repeatable."
 )
 @click.option("--expires-in", metavar="TIME", callback=_seconds, help="Like 12h or 30d.")
 @click.option("--description", default="", help="A note, shown in the list.")
@@ -50,13 +51,16 @@ def create(
     state_dir: Path | None,
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
-    if bool(project) == bool(hosts) or (hosts and role):
-        raise click.UsageError("Give --project and --role for a user, or only --host for an agent.")
+    role = role or ("agent" if hosts else "member")
+    if bool(project) == bool(hosts) or bool(hosts) != (role in ("agent", "compute")):
+        raise click.UsageError(
+            "Give --project for a user, or --host for an agent or a compute node."
+        )
     fields: dict[str, object] = {"description": description}
     if hosts:
-        fields |= {"role": "agent", "hosts": sorted(set(hosts))}
+        fields |= {"role": role, "hosts": sorted(set(hosts))}
     else:
-        fields |= {"role": role or "member", "project_id": project}
+        fields |= {"role": role, "project_id": project}
     if expires_in:
         fields["expires_in"] = expires_in
     click.echo(connect(config, state_dir).create("token", fields)["secret"])

@@ -1,5 +1,6 @@
 """Who is calling, and what their role allows."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -7,8 +8,10 @@ from msgspec import Struct
 from quantum.errors import PolicyNotAuthorized
 from quantum.hints import shown
 
-AGENT = "agent"
-PROJECT_ROLES = ("reader", "member", "admin")  # Each may do all that those before it may.
+AGENT, COMPUTE = HOST_ROLES = ("agent", "compute")
+PROJECT_ROLES = ("reader", "member", "admin")
+READERS, WRITERS, ADMINS = PROJECT_ROLES, PROJECT_ROLES[1:], PROJECT_ROLES[2:]
+PLUGGERS = (COMPUTE, "admin")
 
 
 class Who(Enum):
@@ -16,6 +19,8 @@ class Who(Enum):
 
     NOBODY = auto()
     ADMIN = auto()
+    COMPUTE = auto()
+    """A compute service, or an admin."""
     ANYONE = auto()
 
 
@@ -29,15 +34,23 @@ class Caller(Struct, frozen=True):
         return self.role == "admin"
 
     def is_among(self, who: Who) -> bool:
+        if who is Who.COMPUTE:
+            return self.role in PLUGGERS
         return who is Who.ANYONE or (who is Who.ADMIN and self.is_admin)
+
+    @property
+    def scope(self) -> dict[str, object]:
+        """The parameters of the clauses that say what a caller sees."""
+        return {"project": self.project_id, "hosts": self.hosts}
 
     def owns(self, project_id: str) -> bool:
         return self.is_admin or project_id == self.project_id
 
-    def require(self, role: str, action: str) -> None:
-        if self.role not in PROJECT_ROLES[PROJECT_ROLES.index(role) :]:
+    def require(self, roles: Sequence[str], action: str) -> None:
+        if self.role not in roles:
             raise PolicyNotAuthorized(
-                f"A token with the {self.role} role cannot {action}. Use one with the {role} role."
+                f"A token with the {self.role} role cannot {action}. "
+                f"Use one with the {' or '.join(roles)} role."
             )
 
     def require_owner(self, project_id: str, action: str) -> None:
@@ -46,14 +59,23 @@ class Caller(Struct, frozen=True):
                 f"Only the project that owns it, or an admin, can {action}. Ask one of them."
             )
 
-    def require_host(self, host: str) -> None:
-        if not self.is_admin and not (self.role == AGENT and host in self.hosts):
-            held = f" It is for {', '.join(self.hosts[:5])}." if self.hosts else ""
+    def has_host(self, host: str) -> bool:
+        return self.is_admin or host in self.hosts
+
+    def require_host(self, host: str, role: str) -> None:
+        """Refuse all but an admin, and a token of this role that names the host."""
+        self.require((role, "admin"), f"act for host {shown(host)}")
+        if not host and not self.is_admin:
             raise PolicyNotAuthorized(
-                f"This token is not an agent's token for host {shown(host)}.{held} "
-                "Make one with `quantum token create --host NAME`."
+                f"The {role} role acts only on its own hosts' ports. Set binding:host_id to one."
+            )
+        if not self.has_host(host):
+            raise PolicyNotAuthorized(
+                f"This token is not for host {shown(host)}, but for {', '.join(self.hosts[:5])}. "
+                f"Make one with `quantum token create --role {role} --host NAME`."
             )
 
 
 SERVER = Caller("admin", "admin")
 """The server itself, in work that no request asked for."""
+EACH_ROLE = [Caller(role) for role in (*PROJECT_ROLES, *HOST_ROLES)]

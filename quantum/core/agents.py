@@ -8,11 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import bindparam, delete, not_, or_, select, update
 
-from quantum.core import bindings, carriers
+from quantum.core import bindings, carriers, vifs
 from quantum.core.access import Who
 from quantum.core.context import Context
+from quantum.core.fields import Clause, Field, Values, constant
 from quantum.core.kinds import Boolean, Dictionary, Nullable, Text, Time, Uuid
-from quantum.core.resource import Clause, Field, Resource, Values, constant
+from quantum.core.resource import Resource
 from quantum.db import records, tables
 from quantum.db.transaction import Rows, timestamp
 from quantum.errors import AgentNotFound
@@ -39,13 +40,8 @@ class Agent(Struct, frozen=True, kw_only=True):
     alive: bool
 
 
-def _alive_since(ctx: Context) -> float:
-    """Only the servers' clocks are used, so an agent's can be as wrong as it likes."""
-    return ctx.tx.seconds - ctx.setup.agent_down_seconds
-
-
 def _by_life(ctx: Context, texts: Sequence[str]) -> Clause:
-    alive = _table.c.heard_at > _alive_since(ctx)
+    alive = _table.c.heard_at > ctx.alive_since
     return or_(*(alive if Boolean().check("alive", text) else not_(alive) for text in set(texts)))
 
 
@@ -60,7 +56,6 @@ class Agents(Resource[Agent]):
     table = _table
     not_found = AgentNotFound
     verbs = ("update", "delete")
-    reader_role = writer_role = "admin"
     fields = (
         Field("id", Uuid()),
         Field("host", Text()),
@@ -78,7 +73,7 @@ class Agents(Resource[Agent]):
     )
 
     def load(self, ctx: Context, rows: Rows) -> Sequence[Agent]:
-        alive = {row.id: row.heard_at > _alive_since(ctx) for row in rows}
+        alive = {row.id: row.heard_at > ctx.alive_since for row in rows}
         return records.convert(rows, Agent, alive=alive)
 
     def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:
@@ -96,7 +91,8 @@ class Agents(Resource[Agent]):
     def delete(self, ctx: Context, record: Agent) -> None:
         """Evict the host: the admin vouches that it carries nothing any more."""
         ctx.tx.run(_DELETE, id=record.id)
-        bindings.rebind_all(ctx, record.host)
+        vifs.abandon(ctx, record.host)
+        bindings.evict(ctx, record.host)
         carriers.confirm(ctx, record.host, carriers.leaving(ctx.tx, record.host))
 
 

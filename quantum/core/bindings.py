@@ -1,20 +1,26 @@
-"""Binds ports to hosts, as their network's plugin decides."""
+"""Binds ports to hosts, as their network's plugin decides.
+
+A port has at most one active binding, on the host that it names. While its guest moves it also
+has inactive ones, which their hosts wire in the same way but which do not set its status.
+"""
 
 import difflib
 import logging
 import uuid
+from functools import lru_cache
 from ipaddress import ip_network
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
-from sqlalchemy import bindparam, delete, insert, select
+from msgspec.structs import asdict, replace
+from sqlalchemy import bindparam, delete, insert, or_, select, update
 
-from quantum.core import carriers, journal, status
+from quantum.core import carriers, journal, orders, status
 from quantum.core.context import Context
 from quantum.db import records
 from quantum.db.tables import agents, bindings, ports
 from quantum.db.transaction import AnyRow
-from quantum.errors import BindingFailed, PortNotBound
+from quantum.errors import BindingFailed
 from quantum.hints import shown
 from quantum.model import Address, Binding, Host, Network, Port, PortArrived, PortLeft, Vif
 from quantum.model.resources import tap_name
@@ -24,46 +30,117 @@ log = logging.getLogger(__name__)
 UNBOUND, FAILED = NOT_BOUND = ("unbound", "binding_failed")
 _NO_HOST = "The port is not bound to a host. Set its binding:host_id."
 
-_AGENT = select(agents.c.registration, agents.c.admin_state_up).where(
-    agents.c.host == bindparam("host")
-)
+_AGENT = select(agents).where(agents.c.host == bindparam("host"))
 _HOSTS = select(agents.c.host)
 _OF_PORT = select(bindings).where(bindings.c.port_id == bindparam("port_id"))
+_ON_SEGMENTS = (
+    select(bindings.c.id)
+    .where(
+        bindings.c.segment_id.in_(bindparam("ids")),
+        bindings.c.host == bindparam("host"),
+        bindings.c.port_id != bindparam("port_id"),
+    )
+    .limit(1)
+)
 _INSERT = insert(bindings)
+_UPDATE = update(bindings).where(bindings.c.id == bindparam("key"))
 _DELETE = delete(bindings).where(bindings.c.id == bindparam("id"))
-_PORTS_ON = select(ports).where(ports.c.host == bindparam("host")).order_by(ports.c.id)
+_ON_HOST = or_(
+    ports.c.host == bindparam("host"),
+    ports.c.id.in_(select(bindings.c.port_id).where(bindings.c.host == bindparam("host"))),
+)
+_PORTS_ON = select(ports).where(_ON_HOST).order_by(ports.c.id)
 _NETWORKS_ON = select(ports.c.network_id).where(ports.c.host == bindparam("host")).distinct()
 
 
-def store(ctx: Context, old: Port | None, port: Port, network: Network) -> Port:
+def of_port(ctx: Context, port_id: str) -> dict[str, AnyRow]:
+    """A port's rows of `bindings`, by host."""
+    return {row.host: row for row in ctx.tx.all(_OF_PORT, port_id=port_id)}
+
+
+def decision(row: AnyRow) -> Binding:
+    return msgspec.convert(row.decision, Binding)
+
+
+def vif_details(binding: Binding) -> dict[str, Any]:
+    common = {"connectivity": "l2", "port_filter": False, "bridge_name": binding.bridge}
+    return {**common, **binding.details}
+
+
+def agent_of(ctx: Context, host: str) -> AnyRow:
+    """The host's row of `agents`, or `BindingFailed`."""
+    ctx.lock_hosts(host)
+    agent = ctx.tx.first(_AGENT, host=host)
+    if agent is None:
+        raise BindingFailed(_unknown_host(host, tuple(row.host for row in ctx.tx.all(_HOSTS))))
+    return agent
+
+
+def store(
+    ctx: Context, old: Port | None, port: Port, network: Network, *, keep_last: bool = False
+) -> Port:
     """Store a new or changed port, bound to the host that it names if that can be done.
 
-    A binding that would come out the same is left alone, so its port stays as it is.
+    A binding there that stays on its segment is kept, with all that its host has reported.
+    One on the port's last host ends or, with `keep_last`, becomes inactive.
     """
-    current = ctx.tx.first(_OF_PORT, port_id=port.id) if old else None
-    stays = current is not None and current.host == port.host
+    rows = of_port(ctx, port.id) if old else {}
+    here = rows.get(port.host)
+    last = rows.get(old.host) if old and old.host != port.host else None
+    if old and old.host != port.host:
+        orders.follow(ctx, port)
     binding = None
     try:
-        binding = _decide(ctx, port, network, is_there=stays) if port.host else None
+        binding = decide(ctx, port, network, is_there=here is not None) if port.host else None
+        port = _bound(port, binding) if binding else _down(port, UNBOUND, _NO_HOST)
     except BindingFailed as error:
         log.warning("Cannot bind port %s: %s", port.id, status.plain(str(error)))
         port = _down(port, FAILED, status.plain(str(error)))
-    else:
-        if old and current and stays and msgspec.convert(current.decision, Binding) == binding:
-            return journal.change(ctx, old, port)
-        port = _bound(port, binding) if binding else _down(port, UNBOUND, _NO_HOST)
+    kept = here if here and binding and here.segment_id == binding.segment.id else None
+    if kept:
+        port = replace(port, **status.standings(ctx, [kept])[0]._asdict())
     port = journal.change(ctx, old, port) if old else journal.add(ctx, port)
-    if current:
-        _leave(ctx, port, current)
-    if binding:
-        _arrive(ctx, port, binding)
+
+    if last and keep_last:
+        ctx.tx.run(_UPDATE, key=last.id, active=None)
+    elif last:
+        leave(ctx, port, last)
+    if kept:
+        ctx.tx.run(_UPDATE, key=kept.id, active=True, profile=port.profile, decision=binding)
+    else:
+        _replace(ctx, port, here, binding, active=True)
     return port
 
 
+def store_inactive(
+    ctx: Context, port: Port, network: Network, host: str, profile: dict[str, Any]
+) -> None:
+    """Add or change a binding on another host than the port's. Raises `BindingFailed`."""
+    there = replace(port, host=host, profile=profile)
+    row = of_port(ctx, port.id).get(host)
+    binding = decide(ctx, there, network, is_there=row is not None)
+    if row and row.segment_id == binding.segment.id:
+        ctx.tx.run(_UPDATE, key=row.id, profile=profile, decision=binding)
+    else:
+        _replace(ctx, _bound(there, binding), row, binding, active=False)
+
+
+def leave(ctx: Context, port: Port, row: AnyRow) -> None:
+    segment = decision(row).segment
+    ctx.tx.run(_DELETE, id=row.id)
+    last = carriers.remove_port(ctx.tx, segment.id, row.host)
+    event = PortLeft(
+        port=port, host=row.host, segment=segment, last=last, request_id=ctx.request_id
+    )
+    journal.moved(ctx, event, row.id)
+
+
 def unbind(ctx: Context, port: Port) -> None:
-    """Take a port that is about to be deleted off its host."""
-    if port.host and (current := ctx.tx.first(_OF_PORT, port_id=port.id)):
-        _leave(ctx, port, current)
+    """Take a port that is about to be deleted off every host."""
+    if port.host:
+        orders.follow(ctx, replace(port, host=""))
+    for row in of_port(ctx, port.id).values():
+        leave(ctx, port, row)
 
 
 def lock_host(ctx: Context, host: str) -> None:
@@ -74,18 +151,40 @@ def lock_host(ctx: Context, host: str) -> None:
 
 
 def rebind_all(ctx: Context, host: str) -> None:
-    """Decide again for each port that names a host, now that the host is not what it was."""
+    """Decide again for each port on a host, now that the host is not what it was."""
     found = records.as_ports(ctx.tx, ctx.tx.all(_PORTS_ON, host=host))
     networks = records.networks_by_id(ctx.tx, {port.network_id for port in found})
+    again = []
     for port in found:
+        if port.host == host:
+            stored = store(ctx, port, port, networks[port.network_id])
+            if stored.vif_type == FAILED and len(networks[port.network_id].segments) > 1:
+                again.append(stored)  # Its new segment may fit once the rest have left the old.
+            continue
+        row = of_port(ctx, port.id)[host]
+        try:
+            store_inactive(ctx, port, networks[port.network_id], host, row.profile)
+        except BindingFailed:
+            leave(ctx, port, row)
+    for port in again:
         store(ctx, port, port, networks[port.network_id])
 
 
-def vif(ctx: Context, port: Port) -> Vif:
-    current = ctx.tx.first(_OF_PORT, port_id=port.id)
-    if current is None:
-        raise PortNotBound(f"Port {port.id} has no VIF. {port.status_reason}")
-    binding = msgspec.convert(current.decision, Binding)
+def evict(ctx: Context, host: str) -> None:
+    """End every binding on a host. Its ports still name it, and bind again if it returns."""
+    journal.wake_host(ctx, host)
+    reason = f"Host {host} was evicted. Bind the port elsewhere, or start that host's agent."
+    for port in records.as_ports(ctx.tx, ctx.tx.all(_PORTS_ON, host=host)):
+        if port.host == host:
+            port = journal.change(ctx, port, _down(port, FAILED, reason))
+        if row := of_port(ctx, port.id).get(host):
+            leave(ctx, port, row)
+
+
+def vif(ctx: Context, port: Port, row: AnyRow | None) -> Vif:
+    """The NIC by one of the port's bindings or, with none, as it would be on any host."""
+    network = records.network(ctx.tx, port.network_id)
+    nowhere = Binding(segment=network.segments[0], driver="", vif_type="", bridge="")
     subnets = {subnet.id: subnet for subnet in records.subnets_of(ctx.tx, port.network_id)}
     addresses = tuple(
         Address(
@@ -98,22 +197,19 @@ def vif(ctx: Context, port: Port) -> Vif:
         for fixed in port.fixed_ips
     )
     return Vif(
-        **msgspec.structs.asdict(binding),
+        **asdict(decision(row) if row else nowhere),
         port_id=port.id,
         network_id=port.network_id,
-        host=current.host,
+        host=row.host if row else "",
         mac_address=port.mac_address,
-        mtu=records.network(ctx.tx, port.network_id).mtu,
+        mtu=network.mtu,
         device=tap_name(port.id),
         addresses=addresses,
     )
 
 
-def _decide(ctx: Context, port: Port, network: Network, *, is_there: bool) -> Binding:
-    ctx.lock_hosts(port.host)
-    agent = ctx.tx.first(_AGENT, host=port.host)
-    if agent is None:
-        raise BindingFailed(_unknown_host(ctx, port.host))
+def decide(ctx: Context, port: Port, network: Network, *, is_there: bool) -> Binding:
+    agent = agent_of(ctx, port.host)
     if not agent.admin_state_up and not is_there:
         raise BindingFailed(
             f"The agent of host {port.host} is disabled. Set its admin_state_up to true."
@@ -125,48 +221,55 @@ def _decide(ctx: Context, port: Port, network: Network, *, is_there: bool) -> Bi
             f"The plugin '{network.plugin}' must bind to one of the network's segments, "
             f"not return {binding!r}."
         )
+    if len(network.segments) > 1:
+        beside = {"host": port.host, "port_id": port.id}
+        others = (segment.id for segment in network.segments if segment != binding.segment)
+        if ctx.tx.all_among(_ON_SEGMENTS, others, **beside):
+            raise BindingFailed(
+                f"The plugin '{network.plugin}' chose a second segment of this network for host "
+                f"{port.host}, which can carry only one. Use another host."
+            )
     return msgspec.json.decode(msgspec.json.encode(binding), type=Binding)  # As it will be stored.
 
 
-def _unknown_host(ctx: Context, host: str) -> str:
-    known = [row.host for row in ctx.tx.all(_HOSTS)]
+@lru_cache(maxsize=8)  # A bulk may name one wrong host a thousand times.
+def _unknown_host(host: str, known: tuple[str, ...]) -> str:
     short = host.partition(".")[0].lower()
     alike = [name for name in known if name.partition(".")[0].lower() == short]
     alike = alike or difflib.get_close_matches(host, known, n=1)
     guess = f" Did you mean '{alike[0]}'?" if alike else ""
     return (
         f"No agent has registered host {shown(host)}.{guess} "
-        "Correct binding:host_id, or start that host's agent."
+        "Correct the host's name, or start its agent."
     )
 
 
 def _down(port: Port, vif_type: str, reason: str) -> Port:
-    return replace(port, vif_type=vif_type, vif_details={}, status="DOWN", status_reason=reason)
+    down = status.Standing(host_ready=False, status="DOWN", status_reason=reason)
+    return replace(port, vif_type=vif_type, vif_details={}, **down._asdict())
 
 
 def _bound(port: Port, binding: Binding) -> Port:
-    details = {"connectivity": "l2", "port_filter": False, "bridge_name": binding.bridge}
     waiting = _down(port, binding.vif_type, f"Waiting for the agent of host {port.host}.")
-    return replace(waiting, vif_details={**details, **binding.details})
+    return replace(waiting, vif_details=vif_details(binding))
 
 
-def _arrive(ctx: Context, port: Port, binding: Binding) -> None:
+def _replace(
+    ctx: Context, port: Port, old: AnyRow | None, binding: Binding | None, *, active: bool
+) -> None:
+    """End one binding on `port.host`, and begin another. Either may be None."""
+    if old:
+        leave(ctx, port, old)
+    if binding is None:
+        return
     id, segment = str(uuid.uuid4()), binding.segment
     place = {"port_id": port.id, "host": port.host, "segment_id": segment.id}
-    ctx.tx.run(_INSERT, id=id, **place, decision=binding, wired=False, reason=port.status_reason)
+    unseen = {"ready": False, "wired": False, "reason": port.status_reason}
+    chosen = {"active": active or None, "profile": port.profile, "decision": binding}
+    ctx.tx.run(_INSERT, id=id, **place, **unseen, **chosen)
     status.gate(ctx, id)
     first = carriers.add_port(ctx.tx, segment.id, port.host)
     event = PortArrived(
         port=port, host=port.host, segment=segment, first=first, request_id=ctx.request_id
     )
     journal.moved(ctx, event, id)
-
-
-def _leave(ctx: Context, port: Port, current: AnyRow) -> None:
-    segment = msgspec.convert(current.decision, Binding).segment
-    ctx.tx.run(_DELETE, id=current.id)
-    last = carriers.remove_port(ctx.tx, segment.id, current.host)
-    event = PortLeft(
-        port=port, host=current.host, segment=segment, last=last, request_id=ctx.request_id
-    )
-    journal.moved(ctx, event, current.id)

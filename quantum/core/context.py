@@ -1,7 +1,7 @@
 """What a rule is given to do its work."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from quantum.core.access import Caller
 from quantum.db.transaction import Tx
@@ -34,6 +34,14 @@ class Context:
                 f"This server has not enabled the plugin '{name}'. Add it to [server] plugins."
             )
         return self.setup.plugins[name], self.setup.handle(self, name)
+
+    @property
+    def alive_since(self) -> float:
+        """An agent last heard before this is dead. Its own clock can be as wrong as it likes."""
+        return self.tx.seconds - self.setup.agent_down_seconds
+
+    def acting_as(self, caller: Caller) -> "Context":
+        return replace(self, caller=caller)
 
     def lock_networks(self, *ids: str) -> None:
         self.tx.lock(*(f"network:{id}" for id in ids))

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from quantum.core import listing
 from quantum.core.context import Context
+from quantum.core.fields import Values
 from quantum.core.owned import TAGS, OwnedResource
-from quantum.core.resource import Resource, Values
+from quantum.core.resource import Resource
 from quantum.errors import HTTPBadRequest, RevisionNumberConstraintFailed
 
 R = TypeVar("R")
@@ -15,21 +16,17 @@ MAX_BULK = 1000
 
 
 def index(ctx: Context, resource: Resource[R], query: listing.Query) -> Sequence[R]:
-    ctx.caller.require(resource.reader_role, f"list {resource.collection}")
+    ctx.caller.require(resource.readers, f"list {resource.collection}")
     return listing.page(ctx, resource, query)
 
 
 def show(ctx: Context, resource: Resource[R], id: str) -> R:
-    ctx.caller.require(resource.reader_role, f"read {resource.collection}")
+    ctx.caller.require(resource.readers, f"read {resource.collection}")
     return resource.find(ctx, id)
 
 
 def create(ctx: Context, resource: Resource[R], bodies: Sequence[Any]) -> list[R]:
-    ctx.caller.require(resource.writer_role, f"create {resource.collection}")
-    if not 0 < len(bodies) <= MAX_BULK:
-        raise HTTPBadRequest(
-            f"'{resource.collection}' has {len(bodies)} items. Give 1 to {MAX_BULK} in a request."
-        )
+    ctx.caller.require(resource.writers, f"create {resource.collection}")
     items = [resource.check_new(ctx.caller, body) for body in bodies]
     resource.lock(ctx, None, items)
     return [resource.create(ctx, values) for values in items]
@@ -38,7 +35,7 @@ def create(ctx: Context, resource: Resource[R], bodies: Sequence[Any]) -> list[R
 def update(
     ctx: Context, resource: Resource[R], id: str, body: Any, revisions: Collection[int] = ()
 ) -> R:
-    ctx.caller.require(resource.writer_role, f"change {resource.collection}")
+    ctx.caller.require(resource.writers, f"change {resource.collection}")
     values = resource.check_changes(body)
     record = _take(ctx, resource, id, values, revisions)
     resource.authorize_changes(ctx.caller, record, values)
@@ -46,7 +43,7 @@ def update(
 
 
 def delete(ctx: Context, resource: Resource[R], id: str, revisions: Collection[int] = ()) -> None:
-    ctx.caller.require(resource.writer_role, f"delete {resource.collection}")
+    ctx.caller.require(resource.writers, f"delete {resource.collection}")
     resource.delete(ctx, _take(ctx, resource, id, {}, revisions))
 
 
@@ -58,7 +55,7 @@ def retag(
     revisions: Collection[int] = (),
 ) -> tuple[str, ...]:
     """Replace a resource's tags with what `edit` makes of them."""
-    ctx.caller.require(resource.writer_role, f"tag {resource.collection}")
+    ctx.caller.require(resource.writers, f"tag {resource.collection}")
     record = _take(ctx, resource, id, {}, revisions)
     tags: tuple[str, ...] = TAGS.check("tags", edit(record.tags))
     resource.update(ctx, record, {"tags": tags})

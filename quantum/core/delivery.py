@@ -3,12 +3,14 @@
 import logging
 import threading
 import time
+import uuid
 from collections.abc import Callable
 from functools import partial
 
 import msgspec
 
 from quantum.core import listeners
+from quantum.core.context import Context
 from quantum.core.listeners import LISTENERS, Progress
 from quantum.core.service import Service
 from quantum.db import changelog
@@ -26,21 +28,23 @@ _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0  # Ports wait on it, so it must not sleep long past an outage's end.
 _decode: Callable[[str], Event] = msgspec.json.Decoder(Event).decode
 
+Work = Callable[[Context], object]
+
 
 class _ListenerFailed(Exception):
     """The listener's own fault, told apart from ours and the database's."""
 
 
 class _Holds:
-    def __init__(self, service: Service, name: str) -> None:
-        self._service = service
+    def __init__(self, write: Callable[[Work], None], name: str) -> None:
+        self._write = write
         self._name = name
 
     def hold(self, port_id: str, reason: str) -> None:
-        self._service.write(lambda ctx: listeners.set_hold(ctx, self._name, port_id, reason))
+        self._write(lambda ctx: listeners.set_hold(ctx, self._name, port_id, reason))
 
     def release(self, port_id: str) -> None:
-        self._service.write(lambda ctx: listeners.set_hold(ctx, self._name, port_id, None))
+        self._write(lambda ctx: listeners.set_hold(ctx, self._name, port_id, None))
 
 
 class Delivery:
@@ -48,7 +52,8 @@ class Delivery:
         self._service = service
         self._name = name
         self._listener = listener
-        self._holds = _Holds(service, name)
+        self._holds = _Holds(self._write, name)
+        self._runner = ""
         self._stop = threading.Event()
         self._wake = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"listener {name}", daemon=True)
@@ -77,7 +82,8 @@ class Delivery:
             self._stop.wait(_STANDBY_SECONDS)
 
     def _serve(self, held: Check) -> None:
-        self._service.write(partial(listeners.enrol, name=self._name))
+        self._runner = str(uuid.uuid4())
+        self._service.write(lambda ctx: listeners.take_over(ctx, self._name, self._runner))
         self._check_at = 0.0
         pause = _FIRST_PAUSE_SECONDS
         while not self._stop.is_set():
@@ -137,16 +143,21 @@ class Delivery:
         except Exception as error:
             raise _ListenerFailed from error
 
+    def _write(self, work: Work) -> None:
+        def as_the_runner(ctx: Context) -> None:
+            listeners.check_runner(ctx, self._name, self._runner)
+            work(ctx)
+
+        self._service.write(as_the_runner)
+
     def _advance(self, seq: int, heard: list[str], resyncs_done: int) -> None:
-        self._service.write(
-            lambda ctx: listeners.advance(ctx, self._name, seq, heard, resyncs_done)
-        )
+        self._write(lambda ctx: listeners.advance(ctx, self._name, seq, heard, resyncs_done))
 
     def _note(self, error: BaseException | None, progress: Progress) -> None:
         if isinstance(error, Resync):
-            self._service.write(partial(listeners.ask_resync, name=self._name))
+            self._write(partial(listeners.ask_resync, name=self._name))
             return
         text = str(error) or type(error).__name__
         if not progress.error:  # Once for each outage.
             log.error("Listener %s failed, and will be tried again", self._name, exc_info=error)
-        self._service.write(lambda ctx: listeners.record_failure(ctx, self._name, text))
+        self._write(lambda ctx: listeners.record_failure(ctx, self._name, text))

@@ -1,7 +1,6 @@
 """What a plugin may do inside the core's transaction."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import CursorResult, Executable, bindparam, or_, select
@@ -26,7 +25,7 @@ class Handle:
     """Fulfils `quantum.plugin.Transaction`."""
 
     def __init__(self, ctx: Context, plugin: str) -> None:
-        self._ctx = replace(ctx, caller=SERVER)
+        self._ctx = ctx.acting_as(SERVER)
         self._tx = ctx.tx
         self._plugin = plugin
 

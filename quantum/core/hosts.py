@@ -1,16 +1,17 @@
 """The server's side of the agent protocol: register, watch, report."""
 
 import uuid
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict
 from sqlalchemy import bindparam, insert, select, update
 
-from quantum.core import bindings, carriers, journal, status
+from quantum.core import adoption, bindings, carriers, journal, orders, status, vifs
+from quantum.core.access import AGENT, HOST_ROLES
 from quantum.core.context import Context
-from quantum.core.kinds import Dictionary, Word
+from quantum.core.journal import Interest
+from quantum.core.kinds import Dictionary, ListOf, Text, Word
 from quantum.db import changelog, records, tables
 from quantum.errors import AgentNotFound, HTTPBadRequest
 from quantum.hints import shown
@@ -22,16 +23,23 @@ from quantum.model.hoststate import (
     HostUpdate,
     Receipt,
     Report,
+    Stray,
 )
 
 _MAX_SHOWN = 100  # Strays, and problems, that one agent's entry keeps.
 
 _agents, _bindings = tables.agents, tables.bindings
 _AGENT = select(_agents.c.id, _agents.c.registration).where(_agents.c.host == bindparam("host"))
+_NAMES = select(_agents.c.host)
+_STRAYS = select(_agents.c.strays).where(_agents.c.host == bindparam("host"))
 _ADD_AGENT = insert(_agents)
 _UPDATE_AGENT = update(_agents).where(_agents.c.host == bindparam("name"))
 _BOUND_HERE = (
-    select(tables.ports, _bindings.c.id.label("binding_id"))
+    select(
+        tables.ports,
+        _bindings.c.id.label("binding_id"),
+        _bindings.c.active.is_not(None).label("active"),
+    )
     .join_from(_bindings, tables.ports)
     .where(_bindings.c.host == bindparam("host"))
 )
@@ -39,19 +47,21 @@ _BOUND_AMONG = _BOUND_HERE.where(_bindings.c.port_id.in_(bindparam("ids")))
 _NETWORKS = select(tables.networks).where(tables.networks.c.id.in_(bindparam("ids")))
 
 
-class Interest(NamedTuple):
-    """What to wait for: a change on one of these topics, later than this one."""
-
-    topics: frozenset[str]
-    after: int
+def names(ctx: Context) -> list[str]:
+    """The hosts that a token names or, for an admin, all that have registered."""
+    ctx.caller.require((*HOST_ROLES, "admin"), "list hosts")
+    return sorted(ctx.caller.hosts or (row.host for row in ctx.tx.all(_NAMES)))
 
 
 def register(ctx: Context, name: str, host: Host) -> Receipt:
-    ctx.caller.require_host(name)
+    ctx.caller.require_host(name, AGENT)
     if Word().check("host", name) != host.name:
         raise HTTPBadRequest(f"The body names host {shown(host.name)}, not '{name}'. Match them.")
     for field in ("hypervisor", "switch", "vif_type"):
         Word().check(field, getattr(host, field))
+    ListOf(Word(), most=16).check("other_drivers", host.other_drivers)
+    if host.bridge is not None:
+        Text(longest=15).check("bridge", Word().check("bridge", host.bridge))
     if host.vif_type in bindings.NOT_BOUND:
         raise HTTPBadRequest(f"vif_type cannot be '{host.vif_type}'. Give the switch's own.")
     Dictionary(largest=16384).check("the registration", msgspec.to_builtins(host))
@@ -71,7 +81,7 @@ def register(ctx: Context, name: str, host: Host) -> Receipt:
 
 def watch(ctx: Context, host: str, cursor: str) -> tuple[HostUpdate, Interest | None]:
     """What has changed for a host since `cursor` and, if nothing has, what to wait for."""
-    ctx.caller.require_host(host)
+    ctx.caller.require_host(host, AGENT)
     agent = ctx.tx.first(_AGENT, host=host)
     if agent is None:
         raise _not_registered(host)
@@ -96,31 +106,51 @@ def watch(ctx: Context, host: str, cursor: str) -> tuple[HostUpdate, Interest | 
         removed_networks=tuple(network_ids - segments.keys()),
         removed_ports=tuple(port_ids - {port.id for port in ports}),
         releases=carriers.releases(ctx.tx, host),
+        orders=orders.open_on(ctx, host),
     )
     return answer, None if answer.complete or network_ids else Interest(topics, head)
 
 
 def take_report(ctx: Context, host: str, report: Report) -> Receipt:
-    ctx.caller.require_host(host)
-    if max(len(report.ports), len(report.released)) > MAX_REPORT_ITEMS:
+    ctx.caller.require_host(host, AGENT)
+    if max(map(len, (report.ports, report.released, report.outcomes))) > MAX_REPORT_ITEMS:
         raise HTTPBadRequest(f"A report's list is over {MAX_REPORT_ITEMS} long. Send it in parts.")
     confirmed = set(report.released)
     leaving = carriers.leaving(ctx.tx, host) if confirmed else ()
     released = [row for row in leaving if row.release_id in confirmed]
     bound = status.bindings_by_id(ctx, {status.plain(each.binding_id) for each in report.ports})
     own = {row.id: row for row in bound if row.host == host}
-    ctx.lock_networks(*(row.network_id for row in [*own.values(), *released]))
+    ordered = orders.by_order(ctx, host, (status.plain(each.order_id) for each in report.outcomes))
+    strays = _strays(ctx, host, report)
+    claims = adoption.claims(ctx, host, strays)
+    if claims or ordered:  # These may bind a port.
+        ctx.lock_hosts(host)
+    concerned = [*own.values(), *released, *ordered]
+    ctx.lock_networks(*(row.network_id for row in concerned), *(p.network_id for p in claims))
     status.observe(ctx, host, [each for each in report.ports if each.binding_id in own])
     carriers.confirm(ctx, host, released)
+    if ordered:
+        vifs.take_outcomes(ctx, host, report.outcomes)
+    if claims:
+        adoption.adopt(ctx, host, strays)
     news: dict[str, object] = {"heard_at": ctx.tx.seconds}
     if report.strays is not None:
-        strays = report.strays[:_MAX_SHOWN]
-        news["strays"] = [replace(stray, reason=status.plain(stray.reason)) for stray in strays]
+        news["strays"] = strays
     if report.problems is not None:
         news["problems"] = [status.plain(problem) for problem in report.problems[:_MAX_SHOWN]]
     if not ctx.tx.run(_UPDATE_AGENT, name=host, **news).rowcount:
         raise _not_registered(host)
     return _receipt(ctx)
+
+
+def _strays(ctx: Context, host: str, report: Report) -> Sequence[Stray]:
+    """The last list still counts, as a stray's port may have been made or opened since."""
+    if report.strays is None:
+        return msgspec.convert(ctx.tx.scalar(_STRAYS, host=host) or (), tuple[Stray, ...])
+    return [
+        Stray(**{name: status.plain(text) for name, text in asdict(stray).items()})
+        for stray in report.strays[:_MAX_SHOWN]
+    ]
 
 
 def _position(cursor: str, agent_id: str, head: int) -> int | None:

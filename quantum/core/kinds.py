@@ -101,6 +101,20 @@ class Integer(Kind):
         return value
 
 
+class Seconds(Kind):
+    """How long a request may wait."""
+
+    MOST = 600
+
+    def parse(self, value: Any) -> float:
+        try:
+            if not isinstance(value, bool) and 0 <= float(value) <= self.MOST:
+                return float(value)
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise ValueError(f"{shown(value)} is not a time. Give 0 to {self.MOST} seconds")
+
+
 @dataclass(frozen=True)
 class Choice(Kind):
     choices: Collection[str | int]

@@ -8,9 +8,11 @@ from msgspec import Struct
 from sqlalchemy import bindparam, delete, insert, select, update
 
 from quantum.core import status
+from quantum.core.access import ADMINS
 from quantum.core.context import Context
+from quantum.core.fields import Field
 from quantum.core.kinds import Boolean, Integer, Text
-from quantum.core.resource import Field, Resource
+from quantum.core.resource import Resource
 from quantum.db import changelog, records, tables
 from quantum.db.transaction import Entry, Rows
 from quantum.errors import ListenerNotFound
@@ -20,8 +22,9 @@ from quantum.plugin import Placement, Snapshot
 _table, _holds, _bindings = tables.listeners, tables.holds, tables.bindings
 _THIS = _table.c.id == bindparam("name")
 _ROW = select(_table).where(_THIS)
+_RUNNER = select(_table.c.runner).where(_THIS).with_for_update()
 _NAMES = select(_table.c.id).union(select(_holds.c.listener))
-_INSERT = insert(_table).values(seq=0, resyncs_asked=1, resyncs_done=0, error="")
+_INSERT = insert(_table).values(seq=0, runner="", resyncs_asked=1, resyncs_done=0, error="")
 _UPDATE = update(_table).where(_THIS)
 _ASK = _UPDATE.values(resyncs_asked=_table.c.resyncs_asked + 1)
 _DELETE = delete(_table).where(_THIS)
@@ -56,7 +59,6 @@ class Listeners(Resource[Progress]):
     table = _table
     not_found = ListenerNotFound
     verbs = ()
-    reader_role = writer_role = "admin"
     fields = (
         Field("id", Text()),
         Field("behind", Integer()),
@@ -78,6 +80,17 @@ def enrol(ctx: Context, name: str) -> None:
         ctx.tx.run(_INSERT, id=name)
 
 
+def take_over(ctx: Context, name: str, runner: str) -> None:
+    enrol(ctx, name)
+    ctx.tx.run(_UPDATE, name=name, runner=runner)
+
+
+def check_runner(ctx: Context, name: str, runner: str) -> None:
+    """Refuse the writes of a runner that lost its lock during a call, and has been replaced."""
+    if ctx.tx.scalar(_RUNNER, name=name) != runner:
+        raise ListenerNotFound(f"Listener {name} is run elsewhere now, or disabled.")
+
+
 def keep_only(ctx: Context, enabled: Collection[str]) -> None:
     """A disabled listener's holds end with it. If it comes back, it starts from a snapshot."""
     for name in enabled:
@@ -90,7 +103,7 @@ def keep_only(ctx: Context, enabled: Collection[str]) -> None:
 
 
 def ask_resync(ctx: Context, name: str) -> Progress:
-    ctx.caller.require("admin", "resync a listener")
+    ctx.caller.require(ADMINS, "resync a listener")
     ctx.tx.run(_ASK, name=name)
     ctx.tx.entries.append(Entry())  # Wakes whichever server runs it.
     return LISTENERS.find(ctx, name)
@@ -98,6 +111,7 @@ def ask_resync(ctx: Context, name: str) -> Progress:
 
 def everything(ctx: Context, name: str) -> Everything:
     tx = ctx.tx
+    tx.take_its_time()
     ports = {port.id: port for port in records.as_ports(tx, tx.all(select(tables.ports)))}
     snapshot = Snapshot(
         networks=records.as_networks(tx, tx.all(select(tables.networks))),

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from sqlalchemy import JSON, ColumnElement, and_, func, literal, or_
 
 from quantum.core.context import Context
+from quantum.core.fields import Clause, Field
 from quantum.core.kinds import Boolean, Integer, Nullable
-from quantum.core.resource import Clause, Field, Resource
+from quantum.core.resource import Resource
 from quantum.errors import HTTPBadRequest, PolicyNotAuthorized
 from quantum.hints import nearest, shown
 
@@ -29,18 +30,18 @@ class Query:
 
 
 def page(ctx: Context, resource: Resource[R], query: Query) -> Sequence[R]:
-    project = ctx.caller.project_id
+    scope = ctx.caller.scope
     visible = resource.visible(ctx.caller)
     order = [(key, up != query.reverse) for key, up in _order(ctx, resource, query.sort)]
     statement = visible.where(*(_filter(ctx, resource, *item) for item in query.filters.items()))
     if query.marker:
         keys = visible.with_only_columns(*(key.label(None) for key, _ in order))
-        marker = ctx.tx.first(keys.where(resource.table.c.id == query.marker), project=project)
+        marker = ctx.tx.first(keys.where(resource.table.c.id == query.marker), **scope)
         if marker is None:
             raise resource.missing(query.marker)
         statement = statement.where(_beyond(order, marker))
     statement = statement.order_by(*(key.asc() if up else key.desc() for key, up in order))
-    rows = ctx.tx.all(statement.limit(query.limit or None), project=project)
+    rows = ctx.tx.all(statement.limit(query.limit or None), **scope)
     return resource.load(ctx, rows[::-1] if query.reverse else rows)
 
 

@@ -8,12 +8,17 @@ from sqlalchemy import bindparam, or_, select
 from quantum.core import journal, listing, segments, teardown
 from quantum.core.access import Who
 from quantum.core.context import Context
+from quantum.core.fields import Clause, Field, Values, constant
 from quantum.core.kinds import Boolean, Integer, Kind, ListOf, Nullable, Text, Uuid
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
-from quantum.core.resource import Clause, Field, Values, constant
 from quantum.db import records, tables
 from quantum.db.transaction import Rows
-from quantum.errors import InvalidSharedSetting, NetworkMTUSubnetConflict, NetworkNotFound
+from quantum.errors import (
+    InvalidInput,
+    InvalidSharedSetting,
+    NetworkMTUSubnetConflict,
+    NetworkNotFound,
+)
 from quantum.model import Network
 from quantum.plugin import SegmentRequest
 
@@ -67,6 +72,14 @@ class Networks(OwnedResource[Network]):
             create=Who.ADMIN,
             update=Who.ADMIN,
         ),
+        Field(
+            "adoptable",
+            Boolean(),
+            default=False,
+            read=Who.ADMIN,
+            create=Who.ADMIN,
+            update=Who.ADMIN,
+        ),
         constant("status", Text(), "ACTIVE"),
         Field("subnets", ListOf(Uuid(), most=1000), attr="subnet_ids"),
         _provider("network_type", Text(empty=False)),
@@ -93,6 +106,7 @@ class Networks(OwnedResource[Network]):
         values["plugin"] = segments.choose_plugin(ctx, values.get("plugin"), wanted)
         values.setdefault("mtu", ctx.setup.plugins[values["plugin"]].default_mtu())
         network = Network(**values)
+        _check_mtu(ctx, network)
         return journal.add(ctx, replace(network, segments=segments.claim(ctx, network, wanted)))
 
     def update(self, ctx: Context, record: Network, values: Values) -> Network:
@@ -104,6 +118,8 @@ class Networks(OwnedResource[Network]):
                     f"Unable to reconfigure sharing settings for network {record.id}. Other "
                     f"projects are using it. Delete their ports first, such as {port_id}."
                 )
+        if new.mtu > record.mtu:
+            _check_mtu(ctx, new)
         if new.mtu < IPV6_LEAST_MTU:
             versions = {subnet.ip_version for subnet in records.subnets_of(ctx.tx, record.id)}
             if 6 in versions:
@@ -112,6 +128,13 @@ class Networks(OwnedResource[Network]):
 
     def delete(self, ctx: Context, record: Network) -> None:
         teardown.remove_network(ctx, record)
+
+
+def _check_mtu(ctx: Context, network: Network) -> None:
+    """Only an admin can know that the hosts concerned carry more than the plugin's usual MTU."""
+    most = ctx.plugin(network.plugin)[0].default_mtu()
+    if network.mtu > most and not ctx.caller.is_admin:
+        raise InvalidInput.because(f"Requested MTU is too big. Set mtu to {most} or less")
 
 
 def too_small_for_ipv6(network: Network) -> NetworkMTUSubnetConflict:

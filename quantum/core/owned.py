@@ -2,15 +2,16 @@
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from sqlalchemy import Table, and_, bindparam, cast, exists, func, not_, or_
+from sqlalchemy import Table, and_, bindparam, cast, exists, func, not_, or_, true
 from sqlalchemy.dialects.postgresql import JSONB
 
-from quantum.core.access import Who
+from quantum.core.access import COMPUTE, PLUGGERS, READERS, WRITERS, Who
 from quantum.core.context import Context
+from quantum.core.fields import Clause, Field, Values
 from quantum.core.kinds import Integer, ListOf, Text, Time, Uuid
-from quantum.core.resource import Clause, Field, Resource, Values
+from quantum.core.resource import Resource
 from quantum.errors import HTTPBadRequest
 from quantum.model.resources import Owned
 
@@ -40,6 +41,12 @@ OWNED_FIELDS = (
 
 
 class OwnedResource(Resource[W]):
+    readers = (*READERS, COMPUTE)
+    writers: ClassVar[Sequence[str]] = WRITERS
+
+    def seen_by(self, role: str) -> Clause:
+        return true() if role in PLUGGERS else self.seen_by_project()
+
     def seen_by_project(self) -> Clause:
         return self.table.c.project_id == bindparam("project")
 

@@ -2,15 +2,15 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import and_, bindparam, false, or_, select
+from sqlalchemy import and_, bindparam, exists, false, or_, select
 
 from quantum.core import addressing, bindings, journal, status, teardown
-from quantum.core.access import Who
+from quantum.core.access import COMPUTE, WRITERS, Caller, Who
 from quantum.core.addressing import Wish
 from quantum.core.context import Context
+from quantum.core.fields import Clause, Field, Values
 from quantum.core.kinds import (
     Boolean,
     Choice,
@@ -26,7 +26,6 @@ from quantum.core.kinds import (
 )
 from quantum.core.networks import NETWORKS
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
-from quantum.core.resource import Clause, Field, Values
 from quantum.core.subnets import SUBNETS
 from quantum.db import records, tables
 from quantum.db.transaction import Rows
@@ -43,10 +42,11 @@ from quantum.model import Network, Port
 
 MAC_PREFIX = "fa:16:3e"
 MAX_ADDRESSES = 64
+MAX_ADDRESSES_IN_BULK = 4000
 
 _table, _addresses = tables.ports, tables.addresses
 _WISH = Object(Wish, {"subnet_id": Uuid(), "ip_address": Ip()}, all_required=False)
-_NETWORK_OF = select(_table.c.network_id).where(_table.c.id == bindparam("id"))
+_PLACE_OF = select(_table.c.network_id, _table.c.host).where(_table.c.id == bindparam("id"))
 _WITH_MAC = select(_table.c.id).where(_table.c.mac_address == bindparam("mac")).limit(1)
 _WITH_MAC_ON = _WITH_MAC.where(_table.c.network_id == bindparam("network_id"))
 
@@ -81,14 +81,15 @@ def _canonical(address: str) -> str:
         return address
 
 
-def _binding(name: str, kind: Kind, attr: str, **options: Any) -> Field:
-    return Field(f"binding:{name}", kind, attr=attr, read=Who.ADMIN, **options)
+def _binding(name: str, kind: Kind, attr: str, sets: Who = Who.NOBODY) -> Field:
+    return Field(f"binding:{name}", kind, attr=attr, read=Who.COMPUTE, create=sets, update=sets)
 
 
 class Ports(OwnedResource[Port]):
     name = "port"
     table = _table
     not_found = PortNotFound
+    writers = (*WRITERS, COMPUTE)
     filters = owned_filters(_table)
     fields = (
         *OWNED_FIELDS,
@@ -100,11 +101,10 @@ class Ports(OwnedResource[Port]):
         editable("device_id", Text(), default=""),
         editable("device_owner", Text(), default=""),
         Field("status", Choice(("ACTIVE", "DOWN"))),
-        Field("status_reason", Text(status.MAX_REASON), read=Who.ADMIN),
-        _binding("host_id", Nullable(Text(), ""), "host", create=Who.ADMIN, update=Who.ADMIN),
-        _binding(
-            "profile", Nullable(Dictionary(), {}), "profile", create=Who.ADMIN, update=Who.ADMIN
-        ),
+        Field("status_reason", Text(status.MAX_REASON), read=Who.COMPUTE),
+        _binding("host_id", Nullable(Text(), ""), "host", Who.COMPUTE),
+        _binding("profile", Nullable(Dictionary(), {}), "profile", Who.COMPUTE),
+        _binding("host_ready", Boolean(), "host_ready"),
         _binding("vif_type", Text(), "vif_type"),
         _binding("vif_details", Dictionary(), "vif_details"),
         editable("binding:vnic_type", Choice(("normal",)), attr="vnic_type", default="normal"),
@@ -113,16 +113,39 @@ class Ports(OwnedResource[Port]):
     def load(self, ctx: Context, rows: Rows) -> Sequence[Port]:
         return records.as_ports(ctx.tx, rows)
 
+    def seen_by(self, role: str) -> Clause:
+        """A compute service sees its hosts' ports, and those that it could bind."""
+        if role != COMPUTE:
+            return super().seen_by(role)
+        bound = tables.bindings.c
+        moving = exists().where(bound.port_id == _table.c.id, bound.host.in_(bindparam("hosts")))
+        return or_(_table.c.host == "", _table.c.host.in_(bindparam("hosts")), moving)
+
     def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:
+        if sum(len(values.get("fixed_ips", ())) for values in items) > MAX_ADDRESSES_IN_BULK:
+            raise HTTPBadRequest(
+                f"The ports have over {MAX_ADDRESSES_IN_BULK} fixed_ips in all. "
+                "Send them in several requests."
+            )
+        if id and (place := ctx.tx.first(_PLACE_OF, id=id)):
+            # A new profile binds the port again, on the host that it has.
+            host = {"host": place.host} if "profile" in items[0] else {}
+            items = [{"network_id": place.network_id, **host, **items[0]}]
         ctx.lock_hosts(*(values.get("host", "") for values in items))
-        named = [ctx.tx.scalar(_NETWORK_OF, id=id)] if id else [v["network_id"] for v in items]
-        ctx.lock_networks(*named)
+        ctx.lock_networks(*(values["network_id"] for values in items if "network_id" in values))
 
     def authorize(self, ctx: Context, record: Port) -> None:
-        super().authorize(ctx, record)
+        if ctx.caller.role != COMPUTE:
+            super().authorize(ctx, record)
         _check_device_owner(ctx, record.device_owner)
 
     def create(self, ctx: Context, values: Values) -> Port:
+        if ctx.caller.role == COMPUTE:  # It may do on its hosts what a member of the project may.
+            ctx.caller.require_host(values.get("host", ""), COMPUTE)
+            project_id = (
+                values.get("project_id") or NETWORKS.find(ctx, values["network_id"]).project_id
+            )
+            ctx = ctx.acting_as(Caller("member", project_id))
         values = stamped(ctx, values)
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address")
         network = NETWORKS.find(ctx, values["network_id"])
@@ -138,12 +161,14 @@ class Ports(OwnedResource[Port]):
         return bindings.store(ctx, None, port, network)
 
     def update(self, ctx: Context, record: Port, values: Values) -> Port:
+        if ctx.caller.role == COMPUTE:
+            _check_compute(ctx, record, values)
         values = dict(values)
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address", record.mac_address)
         port = replace(record, **values)
         _check_device_owner(ctx, port.device_owner)
         if mac != record.mac_address:
-            if port.host and record.vif_type not in bindings.NOT_BOUND:
+            if bindings.of_port(ctx, port.id):
                 raise PortBound(
                     f"Unable to change the mac_address of port {port.id}, which is bound. "
                     "Clear its binding:host_id first."
@@ -161,7 +186,20 @@ class Ports(OwnedResource[Port]):
         return journal.change(ctx, record, port)
 
     def delete(self, ctx: Context, record: Port) -> None:
+        if ctx.caller.role == COMPUTE:
+            ctx.caller.require_host(record.host, COMPUTE)
         teardown.remove_port(ctx, record)
+
+
+def _check_compute(ctx: Context, port: Port, values: Values) -> None:
+    if values.keys() - {"host", "profile", "vnic_type", "device_id", "device_owner"}:
+        raise PolicyNotAuthorized(
+            "The compute role can change only a port's binding, device_id and device_owner. "
+            "Leave the other fields out."
+        )
+    # An unbound port is not its own until this request binds it.
+    for host in {port.host, values.get("host", "")} - {""} or {""}:
+        ctx.caller.require_host(host, COMPUTE)
 
 
 def _check_device_owner(ctx: Context, device_owner: str) -> None:

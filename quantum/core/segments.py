@@ -1,6 +1,7 @@
 """Claims segments for new networks, and frees them once no host can still be carrying them."""
 
 import uuid
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
@@ -23,18 +24,13 @@ from quantum.plugin import SegmentRequest
 
 _LOCK = "segment ids"
 
-_used, _next = segments.alias(), segments.alias()
-_FIRST_GAP = select(func.min(_used.c.segmentation_id + 1)).where(
-    _used.c.network_type == bindparam("network_type"),
-    _used.c.physical_network.is_not_distinct_from(bindparam("physical_network")),
-    _used.c.segmentation_id.between(bindparam("low"), bindparam("high")),
-    ~exists().where(
-        _next.c.claim
-        == bindparam("prefix", type_=_next.c.claim.type).concat(
-            (_used.c.segmentation_id + 1).cast(_next.c.claim.type)
-        )
-    ),
+_USED = select(func.count()).where(
+    segments.c.network_type == bindparam("network_type"),
+    segments.c.segmentation_id.between(bindparam("low"), bindparam("high")),
 )
+# Two statements, because "is not distinct from" would not use the index.
+_USED_ON = _USED.where(segments.c.physical_network == bindparam("physical_network"))
+_USED_ON_NONE = _USED.where(segments.c.physical_network.is_(None))
 _HOLDER = select(segments).where(segments.c.claim == bindparam("claim"))
 _CARRIED_BY = (
     select(carriers.c.host)
@@ -92,12 +88,17 @@ def lowest_free_id(
     tx: Tx, network_type: str, physical_network: str | None, low: int, high: int
 ) -> int | None:
     tx.lock(_LOCK)
-    free: int = low
-    if tx.first(_HOLDER, claim=_claim(network_type, physical_network, low)):
-        space = {"network_type": network_type, "physical_network": physical_network}
-        prefix = f"{network_type}:{physical_network or ''}:"
-        free = tx.scalar(_FIRST_GAP, **space, prefix=prefix, low=low, high=high)
-    return free if free is not None and free <= high else None
+    used = _USED_ON_NONE if physical_network is None else _USED_ON
+    space = {"network_type": network_type, "physical_network": physical_network}
+
+    def full_to(end: int) -> bool:
+        return bool(tx.scalar(used, **space, low=low, high=end) > end - low)
+
+    # The answer is at most this far along, and is exactly there unless ids have been freed.
+    free = low + int(tx.scalar(used, **space, low=low, high=high))
+    if not full_to(free - 1):
+        free = low + bisect_left(range(low, free), True, key=lambda end: not full_to(end))
+    return free if free <= high else None
 
 
 def retire(ctx: Context, network_id: str) -> None:

@@ -13,6 +13,7 @@ from quantum.core.networks import NETWORKS
 from quantum.core.ports import PORTS
 from quantum.core.resource import Resource
 from quantum.core.subnets import SUBNETS
+from quantum.core.vifs import VIFS
 from quantum.db import migrate
 from quantum.db.database import Database
 from quantum.db.feed import Feed
@@ -27,6 +28,7 @@ RESOURCES: tuple[Resource[Any], ...] = (
     SUBNETS,
     PORTS,
     AGENTS,
+    VIFS,
     tokens.TOKENS,
     listeners.LISTENERS,
 )

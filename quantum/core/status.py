@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import bindparam, delete, insert, select, update
 
-from quantum.core import journal
+from quantum.core import journal, orders
 from quantum.core.context import Context
 from quantum.db import records
 from quantum.db.tables import bindings, holds, ports
@@ -32,6 +33,14 @@ _DROP_HOLD = delete(holds).where(
 )
 
 
+class Standing(NamedTuple):
+    """How a binding stands. The names are the port's."""
+
+    host_ready: bool
+    status: str
+    status_reason: str
+
+
 def plain(text: str) -> str:
     """A reason as it is stored."""
     return one_line(text[:MAX_REASON])
@@ -55,8 +64,9 @@ def observe(ctx: Context, host: str, reports: Sequence[PortReport]) -> None:
         report = by_binding[row.id]
         reason = "" if report.wired else plain(report.reason) or f"Host {host} has not wired it."
         own = (row.host, row.port_id) == (host, report.port_id)
-        if own and (row.wired, row.reason) != (report.wired, reason):
-            ctx.tx.run(_OBSERVE, key=row.id, wired=report.wired, reason=reason)
+        ready = report.ready or report.wired
+        if own and (row.ready, row.wired, row.reason) != (ready, report.wired, reason):
+            ctx.tx.run(_OBSERVE, key=row.id, ready=ready, wired=report.wired, reason=reason)
             changed.append(row.id)
     _refresh(ctx, changed)
 
@@ -81,14 +91,26 @@ def gate(ctx: Context, binding_id: str) -> None:
     ctx.tx.run_many(_ADD_HOLD, rows)
 
 
-def _refresh(ctx: Context, binding_ids: Sequence[str]) -> None:
+def standings(ctx: Context, rows: Rows) -> list[Standing]:
+    """For each of these rows of `bindings`."""
     held = defaultdict(list)
-    for hold in ctx.tx.all_among(_HOLDS, binding_ids):
+    for hold in ctx.tx.all_among(_HOLDS, (row.id for row in rows)):
         held[hold.binding_id].append(hold.reason)
+    found = []
+    for row in rows:
+        reason = " ".join(([] if row.wired else [row.reason]) + held[row.id])[:MAX_REASON]
+        found.append(
+            Standing(row.ready and not held[row.id], "DOWN" if reason else "ACTIVE", reason)
+        )
+    return found
+
+
+def _refresh(ctx: Context, binding_ids: Sequence[str]) -> None:
     rows = bindings_by_id(ctx, binding_ids)
     found = records.ports_by_id(ctx.tx, (row.port_id for row in rows))
-    for row in rows:
-        reasons = ([] if row.wired else [row.reason]) + held[row.id]
-        port, status = found[row.port_id], "DOWN" if reasons else "ACTIVE"
-        reason = " ".join(reasons)[:MAX_REASON]
-        journal.change(ctx, port, replace(port, status=status, status_reason=reason))
+    for row, standing in zip(rows, standings(ctx, rows), strict=True):
+        port = found[row.port_id]
+        if row.active:
+            orders.advance(ctx, journal.change(ctx, port, replace(port, **standing._asdict())))
+        else:
+            journal.tell_waiters(ctx, port.id)

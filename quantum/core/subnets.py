@@ -10,10 +10,10 @@ from sqlalchemy import bindparam, not_, or_, select
 from quantum.core import addressing, ipam, journal, teardown
 from quantum.core.access import Who
 from quantum.core.context import Context
+from quantum.core.fields import Clause, Field, Values, constant
 from quantum.core.kinds import Boolean, Choice, Cidr, Ip, ListOf, Nullable, Object, Uuid
 from quantum.core.networks import IPV6_LEAST_MTU, NETWORKS, too_small_for_ipv6
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
-from quantum.core.resource import Clause, Field, Values, constant
 from quantum.db import records, tables
 from quantum.db.transaction import Rows
 from quantum.errors import (
@@ -31,6 +31,8 @@ from quantum.model import HostRoute, Pool, Subnet
 MAX_NAME_SERVERS = 5
 MAX_ROUTES = 20
 MAX_ITEMS = 256
+MAX_SUBNETS = 100
+MAX_AUTOCONFIGURED = 4
 
 _table, _networks = tables.subnets, tables.networks
 _IPV6_MODE = Nullable(Choice(("dhcpv6-stateful", "dhcpv6-stateless", "slaac")))
@@ -94,7 +96,9 @@ class Subnets(OwnedResource[Subnet]):
         _check(subnet)
         if cidr.version == 6 and network.mtu < IPV6_LEAST_MTU:
             raise too_small_for_ipv6(network)
-        for other in records.subnets_of(ctx.tx, network.id):
+        others = records.subnets_of(ctx.tx, network.id)
+        _check_room(ctx, subnet, others)
+        for other in others:
             if other.ip_version == cidr.version and cidr.overlaps(ip_network(other.cidr)):
                 raise InvalidInput.because(
                     f"Requested subnet with cidr: {cidr} for network: {network.id} overlaps with "
@@ -119,6 +123,19 @@ class Subnets(OwnedResource[Subnet]):
 
     def delete(self, ctx: Context, record: Subnet) -> None:
         teardown.remove_subnet(ctx, record)
+
+
+def _check_room(ctx: Context, subnet: Subnet, others: Sequence[Subnet]) -> None:
+    """Each subnet adds to the cost of every port, and a self-configured one rewrites them all."""
+    if len(others) >= MAX_SUBNETS and not ctx.caller.is_admin:
+        raise InvalidInput.because(
+            f"network_id names a network that has {MAX_SUBNETS} subnets. Use another network"
+        )
+    if subnet.is_autoconfigured and sum(s.is_autoconfigured for s in others) >= MAX_AUTOCONFIGURED:
+        raise InvalidInput.because(
+            f"the network has {MAX_AUTOCONFIGURED} slaac or dhcpv6-stateless subnets already. "
+            "Set ipv6_address_mode to dhcpv6-stateful, or use another network"
+        )
 
 
 def _default_gateway(cidr: IPv4Network | IPv6Network) -> str | None:

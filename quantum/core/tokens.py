@@ -9,10 +9,11 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, delete, insert, select
 
-from quantum.core.access import AGENT, PROJECT_ROLES, SERVER, Caller, Who
+from quantum.core.access import HOST_ROLES, PROJECT_ROLES, SERVER, Caller, Who
 from quantum.core.context import Context
+from quantum.core.fields import Field, Values
 from quantum.core.kinds import Choice, Integer, ListOf, Nullable, Text, Time, Uuid, Word
-from quantum.core.resource import Field, Resource, Values
+from quantum.core.resource import Resource
 from quantum.db import records, tables
 from quantum.db.transaction import Rows, Tx, timestamp
 from quantum.errors import HTTPUnauthorized, InvalidInput, TokenNotFound
@@ -45,10 +46,9 @@ class Tokens(Resource[Token]):
     table = _table
     not_found = TokenNotFound
     verbs = ("create", "delete")
-    reader_role = writer_role = "admin"
     fields = (
         Field("id", Uuid()),
-        Field("role", Choice((*PROJECT_ROLES, AGENT)), required=True, create=Who.ADMIN),
+        Field("role", Choice((*PROJECT_ROLES, *HOST_ROLES)), required=True, create=Who.ADMIN),
         Field("project_id", Word(), default="", create=Who.ADMIN),
         Field("hosts", ListOf(Word(), most=1000), default=(), create=Who.ADMIN),
         Field("description", Text(), default="", create=Who.ADMIN),
@@ -62,7 +62,7 @@ class Tokens(Resource[Token]):
         return records.convert(rows, Token)
 
     def create(self, ctx: Context, values: Values) -> Token:
-        for_hosts = values["role"] == AGENT
+        for_hosts = values["role"] in HOST_ROLES
         if bool(values["hosts"]) != for_hosts or bool(values["project_id"]) == for_hosts:
             needs, lacks = ("hosts", "project_id") if for_hosts else ("a project_id", "hosts")
             raise InvalidInput.because(f"the {values['role']} role takes {needs}, and no {lacks}")

@@ -40,7 +40,7 @@ _ON_TOPICS = (
     .distinct()
 )
 _TOPICS_AFTER = (
-    select(changes.c.topic, changes.c.seq)
+    select(changes.c.topic, changes.c.port_id, changes.c.seq)
     .where(changes.c.seq > bindparam("after"))
     .order_by(changes.c.seq)
 )
@@ -72,5 +72,6 @@ def touched(tx: Tx, topics: frozenset[str], seq: int) -> Rows:
 
 
 def latest_by_topic(tx: Tx, seq: int) -> dict[str | None, int]:
-    """The number of the latest change on each topic that has had one since `seq`."""
-    return {row.topic: row.seq for row in tx.all(_TOPICS_AFTER, after=seq)}
+    """The number of the latest change on each topic since `seq`. A port's id is a topic too."""
+    rows = tx.all(_TOPICS_AFTER, after=seq)
+    return {topic: row.seq for row in rows for topic in (row.topic, row.port_id)}

@@ -85,7 +85,8 @@ def trouble_as_503() -> Iterator[None]:
         yield
     except DBAPIError as error:
         # SQLite reports a damaged file as a plain DatabaseError. Its subclasses are our bugs.
-        if type(error) not in (OperationalError, InterfaceError, DatabaseError):
+        theirs = type(error) in (OperationalError, InterfaceError, DatabaseError)
+        if not (theirs or error.connection_invalidated):
             raise
         message = "The database cannot be used just now. Try again; the server's log says why."
         raise ServiceUnavailable(message) from error.orig

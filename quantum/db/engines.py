@@ -31,6 +31,14 @@ _POSTGRES_DEFAULTS = {
     "client_encoding": "utf8",
     "application_name": "quantum",
 }
+# A server that freezes, or whose machine vanishes, must not keep its locks from the others.
+_POSTGRES_SESSION = {
+    "idle_in_transaction_session_timeout": "10s",
+    "lock_timeout": "30s",
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+}
 
 
 def parse_url(text: str) -> URL:
@@ -52,7 +60,9 @@ def sqlite_url(path: Path) -> URL:
 
 def create(url: URL) -> Engine:
     if url.drivername != "sqlite":
-        return create_engine(url, **_COMMON)
+        engine = create_engine(url, **_COMMON)
+        event.listen(engine, "connect", _prepare_postgres)
+        return engine
     try:
         # Made here so that only its owner can read it. SQLite gives its other files the same mode.
         os.close(os.open(str(url.database), os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600))
@@ -63,6 +73,11 @@ def create(url: URL) -> Engine:
     engine = create_engine(url, connect_args={"check_same_thread": False, "timeout": 10}, **_COMMON)
     event.listen(engine, "connect", _prepare_sqlite)
     return engine
+
+
+def _prepare_postgres(connection: Any, record: object) -> None:
+    connection.execute("; ".join(f"SET {k} = '{v}'" for k, v in _POSTGRES_SESSION.items()))
+    connection.commit()
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:

@@ -36,9 +36,6 @@ def try_exclusive(database: Database, name: str) -> Iterator[Check | None]:
             yield None
             return
         try:
-            # Have PostgreSQL free the lock within half a minute if this machine vanishes.
-            for setting in ("idle = 10", "interval = 5", "count = 3"):
-                connection.exec_driver_sql(f"SET tcp_keepalives_{setting}")
             yield check
         finally:
             connection.invalidate()  # Ending the session is what frees the lock.

@@ -22,7 +22,6 @@ _LOOK_SECONDS = 1.0
 
 @dataclass(eq=False)
 class _Waiter:
-    topics: frozenset[str]
     after: int
     wake: Callable[[], object]
 
@@ -53,7 +52,7 @@ class Feed:
         self, topics: frozenset[str], after: int, wake: Callable[[], object]
     ) -> Iterator[None]:
         """While inside, `wake` is called if a change later than `after` is on one of `topics`."""
-        waiter = _Waiter(topics, after, wake)
+        waiter = _Waiter(after, wake)
         with self._lock:
             for topic in topics:
                 self._by_topic[topic].add(waiter)

@@ -16,6 +16,7 @@ _SCRIPTS = Path(__file__).with_name("migrations")
 
 def upgrade(tx: Tx, plugins: Mapping[str, Path]) -> None:
     """All in the caller's transaction, so a failure leaves the old schema whole."""
+    tx.take_its_time()
     tx.lock("migrations")
     _upgrade(tx, "Quantum", _SCRIPTS / "versions", "alembic_version")
     for name, folder in plugins.items():

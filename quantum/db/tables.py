@@ -57,6 +57,7 @@ networks = Table(
     _required("admin_state_up", Boolean),
     _required("shared", Boolean),
     _required("external", Boolean),
+    _required("adoptable", Boolean),
 )
 
 # A segment outlives its network, retired, for as long as a host may still carry it.
@@ -105,7 +106,7 @@ free_ranges = Table(
     Index(None, "subnet_id", "turn", "low"),
 )
 
-# From `host` down, the columns repeat the port's binding, so that a read needs no join.
+# From `host` down, the columns repeat the port's active binding, so that a read needs no join.
 ports = Table(
     "ports",
     metadata,
@@ -117,6 +118,7 @@ ports = Table(
     _required("device_id", index=True),
     _required("device_owner"),
     _required("host", index=True),
+    _required("host_ready", Boolean),
     _required("vnic_type"),
     _required("profile", JSON),
     _required("vif_type"),
@@ -154,12 +156,44 @@ bindings = Table(
     "bindings",
     metadata,
     _required("id", primary_key=True),
-    _required("port_id", String, ForeignKey("ports.id"), unique=True),
+    _required("port_id", String, ForeignKey("ports.id")),
     _required("host", index=True),
+    # NULL for an inactive binding, so that the constraint below allows one active and many not.
+    Column("active", Boolean),
+    _required("profile", JSON),
     _required("segment_id", String, ForeignKey("segments.id"), index=True),
     _required("decision", JSON),
+    _required("ready", Boolean),
     _required("wired", Boolean),
     _required("reason"),
+    UniqueConstraint("port_id", "host"),
+    UniqueConstraint("port_id", "active"),
+)
+
+# NICs that Quantum plugs itself. quantum.core.orders explains `state`.
+vifs = Table(
+    "vifs",
+    metadata,
+    _required("id", primary_key=True),
+    Column("port_id", String, ForeignKey("ports.id"), unique=True),
+    _required("network_id"),
+    _required("project_id"),
+    _required("host"),
+    _required("instance", index=True),
+    _required("hypervisor"),
+    _required("state"),
+    _required("order_id", unique=True),
+    _required("queued_at", Double),
+    _required("position", Integer),
+    _required("vif", JSON),
+    # What a port that was there before gets back. With none, the port goes with the VIF.
+    _required("restore", JSON),
+    _required("live", Boolean),
+    _required("nic_description"),
+    _required("device"),
+    _required("error"),
+    _required("created_at"),
+    Index(None, "host", "state"),
 )
 
 # Which hosts may be carrying a segment. With no ports left, the row waits for the host to
@@ -212,6 +246,7 @@ listeners = Table(
     metadata,
     _required("id", primary_key=True),
     _required("seq", BigInteger),
+    _required("runner"),
     _required("resyncs_asked", Integer),
     _required("resyncs_done", Integer),
     _required("error"),

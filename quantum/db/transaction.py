@@ -66,6 +66,12 @@ class Tx:
         chunks = (listed[start : start + _CHUNK] for start in range(0, len(listed), _CHUNK))
         return [row for chunk in chunks for row in self.all(statement, ids=chunk, **values)]
 
+    def take_its_time(self) -> None:
+        """Lift PostgreSQL's limits on pausing and on waiting for locks, for long work."""
+        for limit in ("idle_in_transaction_session_timeout", "lock_timeout"):
+            if self.postgres:
+                self.run(text(f"SET LOCAL {limit} = 0"))
+
     def lock(self, *names: str) -> None:
         """Hold these names, against every server, until the transaction ends.
 

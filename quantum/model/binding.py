@@ -13,6 +13,8 @@ class Host(Struct, frozen=True, kw_only=True):
     name: str
     hypervisor: str
     """What runs the guests. By default it is also the name of the VIF driver."""
+    other_drivers: tuple[str, ...] = ()
+    """VIF drivers that a request may name in place of the hypervisor's."""
     switch: str
     vif_type: str
     """What a compute service must do to reach this switch, in Nova's terms: `ovs` or `tap`."""
@@ -56,6 +58,7 @@ class Vif(Struct, frozen=True, kw_only=True):
     driver: str
     vif_type: str
     bridge: str
+    """Empty, like `host`, `driver` and `vif_type`, if the port is not bound."""
     device: str
     """The name of the NIC's end on the host."""
     addresses: tuple[Address, ...] = ()

@@ -1,7 +1,10 @@
 """The agent protocol's messages. docs/architecture.md describes the exchange."""
 
+from typing import Literal
+
 from msgspec import Struct
 
+from quantum.model.binding import Vif
 from quantum.model.resources import FixedIp, Segment
 
 MAX_WAIT_SECONDS = 25  # Under the 30 s after which some proxies drop a silent request.
@@ -25,6 +28,8 @@ class HostPort(Struct, frozen=True, kw_only=True):
     mac_address: str
     admin_state_up: bool
     fixed_ips: tuple[FixedIp, ...] = ()
+    active: bool = True
+    """False where a guest is about to move in, or has just moved out. It is wired all the same."""
 
 
 class Release(Struct, frozen=True, kw_only=True):
@@ -32,6 +37,33 @@ class Release(Struct, frozen=True, kw_only=True):
 
     id: str
     segment: Segment
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """A NIC that the host's agent must plug or unplug. It stays until its outcome is reported.
+
+    A NIC has one order at a time, and an unplug may replace a plug that is still running.
+    """
+
+    id: str
+    action: Literal["plug", "unplug"]
+    instance: str
+    vif: Vif
+    """Its `driver` is the one to run."""
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """After a failed unplug the order stays, and the agent tries again."""
+
+    order_id: str
+    error: str = ""
+    """Empty if it worked."""
+    uncertain: bool = False
+    """The failed plug may have left the NIC behind, so an unplug must follow."""
+    live: bool = False
+    description: str = ""
+    device: str = ""
+    """The hypervisor's name for the NIC, where that is not the VIF's `device`."""
 
 
 class HostUpdate(Struct, frozen=True, kw_only=True):
@@ -45,6 +77,8 @@ class HostUpdate(Struct, frozen=True, kw_only=True):
     removed_ports: tuple[str, ...]
     releases: tuple[Release, ...]
     """Always every release that is still unconfirmed."""
+    orders: tuple[Order, ...] = ()
+    """Always every open order, oldest first. One instance's must be carried out in this order."""
 
 
 class HostState(Struct, frozen=True, kw_only=True):
@@ -75,14 +109,19 @@ class PortReport(Struct, frozen=True, kw_only=True):
     wired: bool
     reason: str = ""
     """Why the port is not wired, and the mend."""
+    ready: bool = False
+    """Nothing is missing but the guest's device. A wired port counts as ready."""
 
 
 class Stray(Struct, frozen=True, kw_only=True):
-    """A device on one of the agent's bridges that matches no port, or several."""
+    """A guest's device that matches no port, or several. The server may adopt its port."""
 
     device: str
     mac_address: str
+    """The guest's, if the agent has learnt it; else the device's own."""
     reason: str
+    moved_from: str = ""
+    """Another of this agent's hosts, to which this NIC's port is bound and which it has left."""
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -92,6 +131,7 @@ class Report(Struct, frozen=True, kw_only=True):
     """Ports that are not named keep their status."""
     released: tuple[str, ...] = ()
     """The ids of releases whose segment the host no longer carries."""
+    outcomes: tuple[Outcome, ...] = ()
     strays: tuple[Stray, ...] | None = None
     """All of them, replacing the last list; None leaves that list as it is."""
     problems: tuple[str, ...] | None = None

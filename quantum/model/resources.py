@@ -39,6 +39,8 @@ class Network(Owned, frozen=True, kw_only=True):
     admin_state_up: bool = True
     shared: bool = False
     external: bool = False
+    adoptable: bool = False
+    """An unbound port is bound to whichever host finds a guest with its MAC."""
     segments: tuple[Segment, ...] = ()
     subnet_ids: tuple[str, ...] = ()
 
@@ -90,6 +92,8 @@ class Port(Owned, frozen=True, kw_only=True):
     status_reason: str = ""
     host: str = ""
     """The host that was asked for. `vif_type` says whether the port could be bound there."""
+    host_ready: bool = False
+    """The host has all in place for the port, though its device may not be there yet."""
     vnic_type: str = "normal"
     profile: dict[str, Any] = {}
     vif_type: str = "unbound"

@@ -79,23 +79,28 @@ class ListenerContract:
         self.catch_up(sandbox)
         assert sandbox.api.get("port", port["id"])["status"] == "ACTIVE"
 
-    def test_it_copes_with_hearing_things_twice(self, settings: str) -> None:
+    def test_it_copes_with_hearing_things_twice(self, tmp_path: Path, settings: str) -> None:
         """After a crash it may hear any recent events again, in a new object, with no resync."""
         kind: type[Listener] = loader.load(loader.LISTENERS, self.name, Listener)
         values = Config(f"[{self.name}]\n{settings}").section(self.name, kind.Settings)
         events, everything = _history()
         nothing = Snapshot(networks=(), subnets=(), ports=(), placements=())
-        listener = kind(values)
-        for snapshot in (everything, everything, nothing):
-            listener.resync(snapshot, _NoHolds())
-        for start in range(len(events)):
-            listener = kind(values)
-            try:
-                for event in events[start:]:
+        with Sandbox(tmp_path / "empty") as empty:
+            for start in range(len(events)):
+                listener = kind(values)
+                for snapshot in (everything, everything, nothing):
+                    listener.resync(snapshot, _NoHolds())
+                self.check_world(empty)
+                for event in events:
                     listener.handle(event, _NoHolds())
-                    listener.handle(event, _NoHolds())
-            except Resync:
-                listener.resync(nothing, _NoHolds())
+                listener = kind(values)
+                try:
+                    for event in events[start:]:
+                        listener.handle(event, _NoHolds())
+                        listener.handle(event, _NoHolds())
+                except Resync:
+                    listener.resync(nothing, _NoHolds())
+                self.check_world(empty)
 
 
 def _bound_port(sandbox: Sandbox, host: str) -> dict[str, Any]:

@@ -28,9 +28,13 @@ class PluginContract:
         """Override to do whatever must come before the project `admin` can have a network."""
 
     @pytest.fixture
-    def sandbox(self, tmp_path: Path) -> Iterator[Sandbox]:
-        config = f"[server]\nplugins = {self.name}\n[{self.name}]\n{self.settings}\n"
-        with Sandbox(tmp_path / "server", config) as sandbox:
+    def database(self) -> str:
+        """Override with the URL of a new PostgreSQL database: on SQLite, requests never overlap."""
+        return ""
+
+    @pytest.fixture
+    def sandbox(self, tmp_path: Path, database: str) -> Iterator[Sandbox]:
+        with Sandbox(tmp_path / "server", self._config(database)) as sandbox:
             self.prepare(sandbox)
             yield sandbox
 
@@ -54,6 +58,7 @@ class PluginContract:
             made = [network for network in pool.map(create, range(8)) if network]
         assert made
         assert len(sandbox.api.list("network")) == len(made)
+        assert len({str(_segment(network)) for network in made}) == len(made)
 
     def test_a_failed_request_uses_nothing_up(self, sandbox: Sandbox) -> None:
         """State kept anywhere but in the transaction would not roll back.
@@ -107,11 +112,15 @@ class PluginContract:
         with pytest.raises(ConfigError, match="no_such_setting"):
             sandbox.restart()
 
+    def _config(self, database: str) -> str:
+        server = f"[server]\nplugins = {self.name}\ndatabase = {database}\n"
+        return f"{server}[{self.name}]\n{self.settings}\n"
+
     def _network(self, sandbox: Sandbox, more: Mapping[str, Any] | None = None) -> dict[str, Any]:
         return sandbox.api.create("network", {**self.network_fields, **(more or {})})
 
     def _segment_in_a_fresh_store(self, sandbox: Sandbox) -> dict[str, Any]:
-        with Sandbox(sandbox.folder.with_name("fresh"), sandbox.config) as fresh:
+        with Sandbox(sandbox.folder.with_name("fresh"), self._config("")) as fresh:
             self.prepare(fresh)
             return _segment(self._network(fresh))
 

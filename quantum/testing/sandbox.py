@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 from quantum.client import Client
 from quantum.config import Config
 from quantum.model import Host
-from quantum.model.hoststate import HostState, HostUpdate, PortReport, Receipt, Report
+from quantum.model.hoststate import HostState, HostUpdate, Outcome, PortReport, Receipt, Report
 from quantum.server.assembly import Assembly
 from quantum.server.serving import Serving
 from quantum.server.settings import read_settings
@@ -28,16 +28,18 @@ class PretendHost:
         client.request("PUT", f"/hosts/{host.name}", host, reply=Receipt)
 
     def sync(self) -> None:
-        """Report every port that is bound here as wired, and confirm every removal."""
+        """Report every port that is bound here as wired, and confirm every order and removal."""
         path, query = f"/hosts/{self.name}", {"cursor": self._state.cursor}
         update = self._client.request("GET", f"{path}/state", query=query, reply=HostUpdate)
         self._state = self._state.updated(update)
+        outcomes = tuple(Outcome(order_id=order.id, live=True) for order in update.orders)
         report = Report(
             ports=tuple(
                 PortReport(port_id=port.id, binding_id=port.binding_id, wired=True)
                 for port in self._state.ports.values()
             ),
             released=tuple(release.id for release in self._state.releases),
+            outcomes=outcomes,
         )
         self._client.request("POST", f"{path}/reports", report, reply=Receipt)
 

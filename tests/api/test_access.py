@@ -1,6 +1,6 @@
 import pytest
 
-from quantum.errors import HTTPUnauthorized, NetworkInUse, PolicyNotAuthorized
+from quantum.errors import HTTPUnauthorized, InvalidInput, NetworkInUse, PolicyNotAuthorized
 from tests.support.waiting import wait_for
 
 FORBIDDEN = (403, "PolicyNotAuthorized")
@@ -123,6 +123,7 @@ def test_a_shared_network_is_for_using_and_not_for_changing(common):
     [
         ("network", {"shared": True}),
         ("network", {"router:external": True}),
+        ("network", {"adoptable": True}),
         ("network", {"provider:segmentation_id": 9}),
         ("network", {"provider:physical_network": "physnet1"}),
         ("network", {"provider:plugin": "basic_vlan"}),
@@ -158,7 +159,11 @@ def test_a_member_learns_nothing_of_segments_or_hosts(common, red):
         "ports?sort_key=binding:host_id&sort_dir=asc",
         "networks?provider:segmentation_id=100",
         f"ports/{red['port']}/vif",
+        f"ports/{red['port']}/bindings",
+        f"ports/{red['port']}?wait_for=ready",
         "agents",
+        "hosts",
+        "vifs",
         "tokens",
         "listeners",
         "hosts/host1/state",
@@ -236,3 +241,32 @@ def test_a_start_replaces_a_missing_admin_token_and_revokes_the_old(cloud):
     cloud.restart()
     assert cloud.admin_token == kept
     assert len(cloud.api.list("token")) == 1
+
+
+def test_a_stranger_is_refused_whatever_the_body(common):
+    for body in (b"{", b" " * 20000):
+        assert common.http("POST", "/v2.0/networks", body, token="").status == 401
+
+
+def test_only_an_admin_raises_an_mtu_above_the_plugins(common):
+    client = common.client("red")
+    with pytest.raises(InvalidInput, match="1500 or less"):
+        client.create("network", mtu=1501)
+    jumbo = common.network(project_id="red", mtu=9000)
+    assert client.update("network", jumbo["id"], mtu=8000)["mtu"] == 8000
+    with pytest.raises(InvalidInput):
+        client.update("network", jumbo["id"], mtu=9000)
+
+
+def test_no_small_request_buys_a_member_much_work(common):
+    token, on_it = common.token("red"), {"network_id": common.network(project_id="red")["id"]}
+    subnets = [{**on_it, "ip_version": 6, "cidr": f"fd00:{n}::/64"} for n in range(1, 102)]
+    slaac = [{**subnet, "ipv6_address_mode": "slaac"} for subnet in subnets[:5]]
+    ports = [{**on_it, "fixed_ips": [{"subnet_id": MISSING}] * 41}] * 100
+    for kind, items, words in [
+        ("subnets", subnets, "100 subnets"),
+        ("subnets", slaac, "4 slaac"),
+        ("ports", ports, "4000 fixed_ips"),
+    ]:
+        answer = common.http("POST", f"/v2.0/{kind}", {kind: items}, token=token)
+        assert (answer.status, words in answer.message) == (400, True)

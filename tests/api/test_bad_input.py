@@ -103,6 +103,10 @@ CREATES = [
     ("port", {"binding:vnic_type": "direct"}, BAD, "normal"),
     ("port", {"binding:profile": {"a": "x" * 4096}}, BAD, "binding:profile"),
     ("port", {"status": "ACTIVE"}, BAD, "status"),
+    ("vif", {"instance": ""}, BAD, "instance"),
+    ("vif", {"host": "nowhere"}, (404, "HostNotFound"), "'nowhere'"),
+    ("vif", {"timeout": -1}, BAD, "timeout"),
+    ("vif", {"network_ids": []}, INVALID, "network_ids"),
     ("token", {"role": "member"}, INVALID, "project_id"),
     ("token", {"role": "agent", "hosts": ["a b"]}, BAD, "hosts"),
     ("token", {"role": "member", "project_id": "p", "hosts": ["h"]}, INVALID, "no hosts"),
@@ -171,6 +175,7 @@ def valid(kind, network):
     return {
         "subnet": {"network_id": network["id"], "cidr": "10.2.0.0/24", "ip_version": 4},
         "port": {"network_id": network["id"]},
+        "vif": {"network_id": network["id"], "instance": "vm", "host": "nowhere"},
     }.get(kind, {})
 
 

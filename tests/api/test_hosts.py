@@ -5,24 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
+from msgspec.structs import replace
 
-from quantum.errors import AgentNotFound, PortBound, PortNotBound
+from quantum.errors import AgentNotFound, PortBindingError, PortBound, PortTimedOut
 from quantum.model import Address, HostRoute
-from quantum.model.hoststate import HostUpdate
+from tests.support.protocol import parked, report, said, watch
 from tests.support.waiting import wait_for
-
-
-def watch(cloud, host, cursor="", wait=0):
-    query = {"cursor": cursor, "wait": wait}
-    return cloud.api.request("GET", f"/hosts/{host}/state", query=query, reply=HostUpdate)
-
-
-def report(cloud, host, **body):
-    cloud.api.request("POST", f"/hosts/{host}/reports", body, reply=dict)
-
-
-def said(port, wired, reason=""):
-    return [{"port_id": port.id, "binding_id": port.binding_id, "wired": wired, "reason": reason}]
 
 
 def state(cloud, port):
@@ -75,8 +63,7 @@ def test_the_vif_is_complete(cloud):
     with pytest.raises(PortBound):
         cloud.api.update("port", port["id"], mac_address=None)
     cloud.api.update("port", port["id"], {"binding:host_id": None})
-    with pytest.raises(PortNotBound):
-        cloud.api.vif(port["id"])
+    assert cloud.api.vif(port["id"]) == replace(vif, host="", driver="", vif_type="", bridge="")
 
 
 def test_a_wrong_host_name_fails_visibly_and_names_the_near_match(cloud, caplog):
@@ -118,10 +105,10 @@ def test_an_evicted_host_that_returns_gets_its_ports_back_in_full(cloud):
     cursor = watch(cloud, "host1").cursor
     cloud.api.delete("agent", cloud.api.list("agent")[0]["id"])
     assert state(cloud, port)[:2] == ("DOWN", "binding_failed")
+    assert "host1 was evicted" in state(cloud, port)[2]
     with pytest.raises(AgentNotFound):
         watch(cloud, "host1", cursor)
-    with pytest.raises(AgentNotFound):
-        report(cloud, "host1")
+    assert cloud.http("POST", "/v2.0/hosts/host1/reports", {}).error == (404, "AgentNotFound")
     cloud.host("host1")
     update = watch(cloud, "host1", cursor)
     assert (update.complete, [p.id for p in update.ports]) == (True, [port["id"]])
@@ -182,10 +169,6 @@ def test_a_cursor_that_this_store_did_not_give_gets_everything(common, mangle):
     assert watch(common, "cursors", mangle(watch(common, "cursors").cursor)).complete
 
 
-def parked(cloud):
-    return len(cloud._serving._server.config.app._parked)
-
-
 def test_a_watch_waits_for_its_own_hosts_change(cloud):
     cloud.host("host1"), cloud.host("host2")
     network, cursor = cloud.network(), watch(cloud, "host1").cursor
@@ -220,10 +203,48 @@ def test_hundreds_of_watches_hold_no_thread_and_end_with_their_clients(cloud):
 def test_an_agent_is_alive_while_it_reports_and_shows_what_it_finds(cloud):
     cloud.host("host1")
     wait_for(lambda: cloud.api.list("agent", alive=False), "the agent to count as dead")
-    stray = {"device": "vnet0", "mac_address": "fe:00:00:00:00:01", "reason": "No port has it."}
+    stray = {
+        "device": "vnet0",
+        "mac_address": "fe:00:00:00:00:01",
+        "reason": "No port has it.",
+        "moved_from": "",
+    }
     report(cloud, "host1", strays=[stray], problems=["eth1 is missing."])
     report(cloud, "host1")
     (agent,) = cloud.api.list("agent", host="host1", alive=True)
     assert agent["alive"]
     assert agent["configurations"]["strays"] == [stray]
     assert agent["configurations"]["problems"] == ["eth1 is missing."]
+
+
+def test_a_host_that_changes_its_switch_keeps_its_bindings(cloud):
+    """Or a listener would hear that a live VLAN has left, and take it off the trunk."""
+    cloud.host("host1")
+    port = cloud.port(cloud.network(), "host1")
+    before = watch(cloud, "host1")
+    changed = {"hypervisor": "a", "switch": "ovs", "vif_type": "ovs", "bridge": "br-int"}
+    record = {"name": "host1", "uplinks": {"physnet1": "eth1"}, **changed}
+    assert cloud.http("PUT", "/v2.0/hosts/host1", record | {"bridge": "a\nb"}).status == 400
+    cloud.http("PUT", "/v2.0/hosts/host1", record)
+    assert watch(cloud, "host1").ports == before.ports
+    assert (cloud.api.vif(port["id"]).bridge, state(cloud, port)[1]) == ("br-int", "ovs")
+
+
+def test_a_read_can_wait_for_the_host(cloud):
+    cloud.host("host1")
+    port = cloud.port(cloud.network(), "host1")
+    with pytest.raises(PortTimedOut, match="Waiting for the agent"):
+        cloud.api.wait_for(port["id"], "ready", timeout=0.05)
+    (bound,) = watch(cloud, "host1").ports
+    for what, word in [
+        ("ready", said(bound, False, "No tap.", ready=True)),
+        ("active", said(bound, True)),
+    ]:
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(cloud.api.wait_for, port["id"], what)
+            wait_for(lambda: parked(cloud))
+            report(cloud, "host1", ports=word)
+            waiting.result(20)
+    cloud.api.update("port", port["id"], {"binding:host_id": "nowhere"})
+    with pytest.raises(PortBindingError, match="'nowhere'"):
+        cloud.api.wait_for(port["id"], "active")

@@ -1,6 +1,8 @@
 import json
+import os
 
 import pytest
+from sqlalchemy import make_url
 
 from tests.support.servers import ServerProcess
 from tests.support.waiting import wait_for
@@ -124,3 +126,25 @@ def test_one_server_runs_it_and_another_takes_over(tmp_path, new_store, config, 
             heard = [(line[0], line[-1]) for line in diary(second.api, pids=True)[1:]]
     pids = [first.process.pid] * 6 + [second.process.pid]
     assert heard == [(pid, str(number)) for number, pid in enumerate(pids)]
+
+
+def test_a_server_that_lost_the_listener_cannot_rewind_it(tmp_path, postgres, config, diary):
+    url = postgres.new_database()
+    store = f"[server]\ndatabase = {url}\nlog_level = debug\n{config}"
+    with ServerProcess(tmp_path / "first", store) as first:
+        diary(first.api)
+        with ServerProcess(tmp_path / "second", store) as second:
+            os.mkfifo(tmp_path / "stall")
+            first.api.create("network", name="0")
+            wait_for((tmp_path / "stalled").exists)
+            with postgres.connect(make_url(url).database) as connection:
+                connection.execute(
+                    "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_database d ON "
+                    "d.oid = database WHERE locktype = 'advisory' AND datname = current_database()"
+                )
+            second.api.request("POST", "/networks", {"networks": [{}] * 5}, reply=object)
+            diary(second.api)
+            (tmp_path / "stalled").write_text("go on")
+            wait_for(lambda: "run elsewhere" in first.log.read_text())
+            second.api.create("network", name="last")
+            assert [line[-1] for line in diary(second.api)[1:]] == ["0", *[""] * 5, "0", "last"]

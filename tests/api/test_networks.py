@@ -29,6 +29,7 @@ def test_a_new_network_has_neutrons_shape(cloud):
         "subnets": [],
         "shared": False,
         "router:external": False,
+        "adoptable": False,
         "provider:network_type": "vlan",
         "provider:physical_network": "physnet1",
         "provider:segmentation_id": 100,

@@ -100,3 +100,14 @@ def test_a_plugins_crash_is_logged_and_undone(cloud, caplog):
     assert answer.headers["x-openstack-request-id"] in caplog.text
     assert "a secret of the plugin's" in caplog.text
     assert cloud.api.list("network") == []
+
+
+@pytest.mark.parametrize("config", ["plugins = two_segments\n"])
+def test_a_host_carries_one_segment_of_a_network(cloud):
+    cloud.host("host1")
+    network = cloud.network()
+    ports = [cloud.port(network, "host1", name=name) for name in "001"]
+    assert [port["binding:vif_type"] for port in ports] == ["tap", "tap", "binding_failed"]
+    assert "second segment" in ports[2]["status_reason"]
+    cloud.host("host1", physical_networks=())
+    assert [cloud.api.vif(port["id"]).segment.segmentation_id for port in ports] == [2, 2, 2]

@@ -30,6 +30,7 @@ def test_a_new_port_has_neutrons_shape(common):
         "binding:vnic_type": "normal",
         "binding:profile": {},
         "binding:host_id": "",
+        "binding:host_ready": False,
         "binding:vif_type": "unbound",
         "binding:vif_details": {},
         "tags": [],

@@ -10,7 +10,8 @@ from sqlalchemy.exc import IntegrityError
 
 from quantum.client import Client
 from quantum.config import Config
-from quantum.db import tables
+from quantum.db import engines, tables
+from quantum.db.database import Database
 from quantum.errors import ConfigError, ServiceUnavailable, Unreachable
 from quantum.server.settings import read_settings
 from quantum.testing import Sandbox
@@ -141,3 +142,20 @@ def test_the_app_runs_under_another_wsgi_server(tmp_path):
             assert not api.request("GET", "/hosts/h/state", query=query, reply=dict)["complete"]
         finally:
             server.shutdown()
+
+
+def test_a_server_that_freezes_in_a_transaction_does_not_stop_the_others(tmp_path, postgres):
+    url = postgres.new_database()
+    frozen = Database(engines.parse_url(url))
+    with Cloud(tmp_path, f"[server]\ndatabase = {url}") as cloud:
+        network = cloud.network()
+
+        def freeze(tx):
+            tx.lock(f"network:{network['id']}")
+            cloud.api.update("network", network["id"], name="got through")
+            tx.run(text("SELECT 1"))
+
+        with pytest.raises(ServiceUnavailable):
+            frozen.write(freeze)
+        assert cloud.api.get("network", network["id"])["name"] == "got through"
+    frozen.close()

@@ -19,6 +19,10 @@ def reconfigure(cloud, ranges):
 class TestBasicVlan(PluginContract):
     name = "basic_vlan"
 
+    @pytest.fixture
+    def database(self, postgres):
+        return postgres.new_database()
+
 
 def test_ids_go_in_order_across_a_restart_until_none_is_left(cloud):
     assert [cloud.network(**{VLAN: 101})[VLAN], cloud.network()[VLAN]] == [101, 100]
@@ -81,3 +85,11 @@ def test_evicting_a_host_frees_what_waited_on_it(cloud):
     carried_and_deleted(cloud, cloud.host("host1"))
     cloud.api.delete("agent", cloud.api.list("agent")[0]["id"])
     assert cloud.network()[VLAN] == 100
+
+
+def test_freed_ids_are_found_wherever_they_are(cloud):
+    reconfigure(cloud, "physnet1:1:40")
+    made = cloud.http("POST", "/v2.0/networks", {"networks": [{}] * 40}).body["networks"]
+    for vlan in (40, 17, 1, 18, 29):
+        cloud.api.delete("network", made[vlan - 1]["id"])
+    assert [cloud.network()[VLAN] for _ in range(5)] == [1, 17, 18, 29, 40]

@@ -46,9 +46,8 @@ def test_the_openstack_command(run):
         "port create p --network web --fixed-ip subnet=v4,ip-address=10.0.0.9 --host h"
     )
     openstack("network set web --mtu 1400 --share --tag b")
-    openstack(
-        "subnet set v4 --dns-nameserver 10.0.0.54 --host-route destination=10.9.0.0/16,gateway=10.0.0.7"
-    )
+    route = "destination=10.9.0.0/16,gateway=10.0.0.7"
+    openstack(f"subnet set v4 --dns-nameserver 10.0.0.54 --host-route {route}")
     openstack("port set p --disable --fixed-ip subnet=v4")
 
     (changed,) = run.api.list("network")

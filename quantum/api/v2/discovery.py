@@ -14,6 +14,7 @@ _UPDATED = "2026-12-25T00:00:00-00:00"
 _BUILT_IN = (
     Extension("agent", "Agents", "Lists, disables and evicts the hosts' agents."),
     Extension("binding", "Port binding", "Binds a port to a host, and says how to plug it."),
+    Extension("binding-extended", "Port bindings", "Wires a second host before a guest moves."),
     Extension("empty-string-filtering", "Empty filters", "A filter may match the empty text."),
     Extension("external-net", "External networks", "Marks a network as router:external."),
     Extension("filter-validation", "Filter validation", "An unknown filter is an error."),
@@ -33,12 +34,15 @@ _BUILT_IN = (
     Extension("standard-attr-timestamp", "Timestamps", "Resources show when they changed."),
     Extension("tag-creation", "Adding tags", "A POST adds tags to those that a resource has."),
     Extension("tag-ports-during-bulk-creation", "Tags on create", "A new port may have tags."),
+    Extension("adoption", "Adoption", "Binds a port where a guest with its MAC appears."),
     Extension("host-state", "Host state", "What agents watch and report."),
     Extension("listeners", "Listeners", "Shows each listener's progress, and resyncs it."),
     Extension("port-status-reason", "Status reason", "Says why a port is not ACTIVE."),
     Extension("port-vif", "Port VIF", "All that a VIF driver needs to plug a bound port."),
+    Extension("port-wait", "Waiting", "A read of a port or a binding can wait for its host."),
     Extension("provider-plugin", "Provider plugin", "Shows and chooses a network's plugin."),
     Extension("tokens", "Tokens", "Makes, lists and revokes tokens."),
+    Extension("vifs", "VIFs", "Gives a guest a NIC on a network, in one call."),
 )
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.core.access import PROJECT_ROLES
 from quantum.core.context import Context
 from quantum.plugin import Call, Extension, Plugin, Route
 
@@ -25,7 +26,9 @@ def _call(name: str, route: Route, exchange: Exchange) -> Reply:
     body = exchange.json(object)
 
     def work(ctx: Context) -> object:
-        ctx.caller.require(route.role, f"call {route.method} {route.path}")
+        ctx.caller.require(
+            PROJECT_ROLES[PROJECT_ROLES.index(route.role) :], f"call {route.method} {route.path}"
+        )
         call = Call(
             project_id=ctx.caller.project_id,
             is_admin=ctx.caller.is_admin,

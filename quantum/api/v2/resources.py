@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from quantum.api.exchange import Endpoint, Exchange, Reply
-from quantum.core import bindings, crud, listeners
+from quantum.core import crud, listeners
 from quantum.core.context import Context
 from quantum.core.kinds import Boolean, Choice, Integer
 from quantum.core.listing import Query
@@ -17,17 +17,20 @@ from quantum.core.service import RESOURCES
 from quantum.errors import HTTPBadRequest
 from quantum.hints import shown
 
+JSON = "{.format:json}"
+"""Ends a path that may have the suffix .json."""
 _NOT_FILTERS = {"fields", "sort_key", "sort_dir", "limit", "marker", "page_reverse"}
 
 
 def endpoints() -> Iterator[Endpoint]:
     for resource in RESOURCES:
         many, one = (
-            collection_path(resource) + "{.format:json}",
-            member_path(resource) + "{.format:json}",
+            collection_path(resource) + JSON,
+            member_path(resource) + JSON,
         )
         yield Endpoint("GET", many, partial(_index, resource))
-        yield Endpoint("GET", one, partial(_show, resource))
+        if resource is not PORTS:  # Reading a port can wait, so it has a handler of its own.
+            yield Endpoint("GET", one, partial(_show, resource))
         writes = {
             "create": ("POST", many, _create),
             "update": ("PUT", one, _update),
@@ -36,7 +39,6 @@ def endpoints() -> Iterator[Endpoint]:
         for verb in resource.verbs:
             method, path, handler = writes[verb]
             yield Endpoint(method, path, partial(handler, resource))
-    yield Endpoint("GET", f"{member_path(PORTS)}/vif", _vif)
     yield Endpoint("PUT", f"{member_path(listeners.LISTENERS)}/resync", _resync)
 
 
@@ -63,7 +65,7 @@ def _index(resource: Resource[Any], exchange: Exchange) -> Reply:
     def work(ctx: Context) -> dict[str, Any]:
         query = _query(exchange.query)
         found = crud.index(ctx, resource, query)
-        body = {resource.collection: resource.view(ctx.caller, found, _fields(exchange))}
+        body = {resource.collection: resource.view(ctx.caller, found, fields(exchange))}
         if query.limit:
             body[f"{resource.collection}_links"] = _links(exchange, query, found)
         return body
@@ -74,7 +76,7 @@ def _index(resource: Resource[Any], exchange: Exchange) -> Reply:
 def _show(resource: Resource[Any], exchange: Exchange) -> Reply:
     def work(ctx: Context) -> Any:
         found = crud.show(ctx, resource, exchange.path["id"])
-        return resource.view(ctx.caller, [found], _fields(exchange))[0]
+        return resource.view(ctx.caller, [found], fields(exchange))[0]
 
     return Reply(200, {resource.name: exchange.read(work)})
 
@@ -83,18 +85,9 @@ def _create(resource: Resource[Any], exchange: Exchange) -> Reply:
     body = exchange.json(object)
 
     def work(ctx: Context) -> Any:
-        if isinstance(body, dict) and resource.collection in body:
-            items = unwrap(body, resource.collection)
-            if not isinstance(items, list):
-                raise HTTPBadRequest(f"'{resource.collection}' must be a list. Put it in [ ].")
-            # Neutron also takes each item wrapped in its singular name.
-            wrapped = (isinstance(item, dict) and [*item] == [resource.name] for item in items)
-            items = [i[resource.name] if w else i for i, w in zip(items, wrapped, strict=True)]
-            return {
-                resource.collection: resource.view(ctx.caller, crud.create(ctx, resource, items))
-            }
-        made = crud.create(ctx, resource, [unwrap(body, resource.name)])
-        return {resource.name: resource.view(ctx.caller, made)[0]}
+        items, bulk = unwrap_each(body, resource)
+        made = resource.view(ctx.caller, crud.create(ctx, resource, items))
+        return {resource.collection: made} if bulk else {resource.name: made[0]}
 
     return Reply(201, exchange.write(work))
 
@@ -115,14 +108,6 @@ def _delete(resource: Resource[Any], exchange: Exchange) -> Reply:
     return Reply(204)
 
 
-def _vif(exchange: Exchange) -> Reply:
-    def work(ctx: Context) -> Any:
-        ctx.caller.require("admin", "read a port's VIF")
-        return bindings.vif(ctx, PORTS.find(ctx, exchange.path["id"]))
-
-    return Reply(200, {"vif": exchange.read(work)})
-
-
 def _resync(exchange: Exchange) -> Reply:
     def work(ctx: Context) -> Any:
         asked = listeners.ask_resync(ctx, exchange.path["id"])
@@ -139,7 +124,22 @@ def unwrap(body: object, key: str) -> Any:
     return body[key]
 
 
-def _fields(exchange: Exchange) -> set[str]:
+def unwrap_each(body: object, resource: Resource[Any]) -> tuple[list[Any], bool]:
+    """What a POST asks for, and whether it is a bulk."""
+    if not isinstance(body, dict) or resource.collection not in body:
+        return [unwrap(body, resource.name)], False
+    items = unwrap(body, resource.collection)
+    if not isinstance(items, list) or not 0 < len(items) <= crud.MAX_BULK:
+        raise HTTPBadRequest(
+            f"'{resource.collection}' must be a list of 1 to {crud.MAX_BULK} items. "
+            "Send more in several requests."
+        )
+    # Neutron also takes each item wrapped in its singular name.
+    key = resource.name
+    return [i[key] if isinstance(i, dict) and [*i] == [key] else i for i in items], True
+
+
+def fields(exchange: Exchange) -> set[str]:
     """Unknown names are ignored, as in Neutron: clients ask for every extension's."""
     return {name for name in exchange.query.get("fields", ()) if name}
 

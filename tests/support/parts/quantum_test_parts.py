@@ -39,6 +39,17 @@ class Tunnels(Plugin):
         return {"networks": [each.id for each in tx.networks(call.project_id)]}
 
 
+class TwoSegments(Plugin):
+    """Binds by the port's name, and on a host with no uplink always to the last segment."""
+
+    def allocate(self, tx, network, wanted):
+        return [Segment(network_type="tunnel", segmentation_id=n) for n in (1, 2)]
+
+    def bind(self, tx, port, network, host):
+        segment = network.segments[int(port.name) if host.uplinks else -1]
+        return model.Binding(segment=segment, driver="any", vif_type="tap", bridge=segment.bridge)
+
+
 class LacksAllocate(Plugin):
     pass
 
@@ -87,6 +98,9 @@ class Diary(Listener):
             raise Resync
 
     def _write(self, *words):
+        if (stall := self.settings.folder / "stall").exists():
+            stall.rename(stall.with_name("stalled"))
+            stall.with_name("stalled").read_text()  # A pipe: it waits for the test.
         if (self.settings.folder / "fail").exists():
             raise OSError("out of ink")
         with (self.settings.folder / "heard").open("a") as file:

@@ -47,6 +47,7 @@ def upgrade() -> None:
         "listeners",
         sa.Column("id", String, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
+        sa.Column("runner", String, nullable=False),
         sa.Column("resyncs_asked", sa.Integer(), nullable=False),
         sa.Column("resyncs_done", sa.Integer(), nullable=False),
         sa.Column("error", String, nullable=False),
@@ -67,6 +68,7 @@ def upgrade() -> None:
         sa.Column("admin_state_up", sa.Boolean(), nullable=False),
         sa.Column("shared", sa.Boolean(), nullable=False),
         sa.Column("external", sa.Boolean(), nullable=False),
+        sa.Column("adoptable", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_networks")),
     )
     op.create_index(op.f("ix_networks_project_id"), "networks", ["project_id"], unique=False)
@@ -134,6 +136,7 @@ def upgrade() -> None:
         sa.Column("device_id", String, nullable=False),
         sa.Column("device_owner", String, nullable=False),
         sa.Column("host", String, nullable=False),
+        sa.Column("host_ready", sa.Boolean(), nullable=False),
         sa.Column("vnic_type", String, nullable=False),
         sa.Column("profile", sa.JSON(), nullable=False),
         sa.Column("vif_type", String, nullable=False),
@@ -197,8 +200,11 @@ def upgrade() -> None:
         sa.Column("id", String, nullable=False),
         sa.Column("port_id", String, nullable=False),
         sa.Column("host", String, nullable=False),
+        sa.Column("active", sa.Boolean(), nullable=True),
+        sa.Column("profile", sa.JSON(), nullable=False),
         sa.Column("segment_id", String, nullable=False),
         sa.Column("decision", sa.JSON(), nullable=False),
+        sa.Column("ready", sa.Boolean(), nullable=False),
         sa.Column("wired", sa.Boolean(), nullable=False),
         sa.Column("reason", String, nullable=False),
         sa.ForeignKeyConstraint(["port_id"], ["ports.id"], name=op.f("fk_bindings_port_id")),
@@ -206,7 +212,8 @@ def upgrade() -> None:
             ["segment_id"], ["segments.id"], name=op.f("fk_bindings_segment_id")
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_bindings")),
-        sa.UniqueConstraint("port_id", name=op.f("uq_bindings_port_id")),
+        sa.UniqueConstraint("port_id", "active", name=op.f("uq_bindings_port_id_active")),
+        sa.UniqueConstraint("port_id", "host", name=op.f("uq_bindings_port_id_host")),
     )
     op.create_index(op.f("ix_bindings_host"), "bindings", ["host"], unique=False)
     op.create_index(op.f("ix_bindings_segment_id"), "bindings", ["segment_id"], unique=False)
@@ -227,6 +234,33 @@ def upgrade() -> None:
         ["subnet_id", "turn", "low"],
         unique=False,
     )
+    op.create_table(
+        "vifs",
+        sa.Column("id", String, nullable=False),
+        sa.Column("port_id", String, nullable=True),
+        sa.Column("network_id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("instance", String, nullable=False),
+        sa.Column("hypervisor", String, nullable=False),
+        sa.Column("state", String, nullable=False),
+        sa.Column("order_id", String, nullable=False),
+        sa.Column("queued_at", sa.Double(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("vif", sa.JSON(), nullable=False),
+        sa.Column("restore", sa.JSON(), nullable=False),
+        sa.Column("live", sa.Boolean(), nullable=False),
+        sa.Column("nic_description", String, nullable=False),
+        sa.Column("device", String, nullable=False),
+        sa.Column("error", String, nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.ForeignKeyConstraint(["port_id"], ["ports.id"], name=op.f("fk_vifs_port_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_vifs")),
+        sa.UniqueConstraint("order_id", name=op.f("uq_vifs_order_id")),
+        sa.UniqueConstraint("port_id", name=op.f("uq_vifs_port_id")),
+    )
+    op.create_index(op.f("ix_vifs_host_state"), "vifs", ["host", "state"], unique=False)
+    op.create_index(op.f("ix_vifs_instance"), "vifs", ["instance"], unique=False)
     op.create_table(
         "holds",
         sa.Column("binding_id", String, nullable=False),

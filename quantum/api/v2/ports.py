@@ -1,0 +1,118 @@
+"""What a port has beyond the common verbs: waiting for its host, its bindings, and its VIF."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
+from quantum.api.v2.resources import JSON, fields, member_path, unwrap
+from quantum.core import bindings, crud, journal, moves
+from quantum.core.access import PLUGGERS
+from quantum.core.context import Context
+from quantum.core.kinds import Choice
+from quantum.core.moves import BINDINGS, PortBinding
+from quantum.core.ports import PORTS
+from quantum.errors import HTTPBadRequest
+from quantum.hints import nearest, shown
+
+WAIT_SECONDS = 30
+_BINDING_FILTERS = ("host", "status", "vif_type", "vnic_type")
+
+Look = Callable[[Context], tuple[Any, dict[str, bool], str]]
+"""Gives the body, whether each thing that can be waited for holds, and the `vif_type`."""
+
+
+def endpoints() -> Iterator[Endpoint]:
+    port = member_path(PORTS)
+    every, one = f"{port}/bindings{JSON}", f"{port}/bindings/{{host}}"
+    yield Endpoint("GET", port + JSON, _show_port)
+    yield Endpoint("GET", f"{port}/vif", _vif)
+    yield Endpoint("GET", every, _index)
+    yield Endpoint("POST", every, _create)
+    yield Endpoint("GET", one, _show_binding)
+    yield Endpoint("PUT", one, _update)
+    yield Endpoint("DELETE", one, _delete)
+    yield Endpoint("PUT", f"{one}/activate", _activate)
+
+
+def _show_port(exchange: Exchange) -> Reply | Wait:
+    def look(ctx: Context) -> tuple[Any, dict[str, bool], str]:
+        port = crud.show(ctx, PORTS, exchange.path["id"])
+        body = {"port": PORTS.view(ctx.caller, [port], fields(exchange))[0]}
+        return body, {"ready": port.host_ready, "active": port.status == "ACTIVE"}, port.vif_type
+
+    return _waiting(exchange, look)
+
+
+def _show_binding(exchange: Exchange) -> Reply | Wait:
+    def look(ctx: Context) -> tuple[Any, dict[str, bool], str]:
+        binding = moves.show(ctx, exchange.path["id"], exchange.path["host"])
+        body = {"binding": BINDINGS.view(ctx.caller, [binding], fields(exchange))[0]}
+        return body, {"ready": binding.host_ready, "active": binding.wired}, binding.vif_type
+
+    return _waiting(exchange, look)
+
+
+def _waiting(exchange: Exchange, look: Look) -> Reply | Wait:
+    """Answer with things as they are once `wait_for` holds, cannot hold, or has timed out."""
+
+    def work(ctx: Context) -> Reply | Wait:
+        body, holds, vif_type = look(ctx)
+        if "wait_for" not in exchange.query:
+            return Reply(200, body)
+        wanted = Choice(holds).check("wait_for", exchange.query["wait_for"][-1])
+        if wanted == "ready":
+            ctx.caller.require(PLUGGERS, "wait for a host")
+        left = exchange.seconds_left(exchange.seconds("timeout", WAIT_SECONDS))
+        hopeless = vif_type == bindings.FAILED and ctx.caller.role in PLUGGERS
+        if holds[wanted] or hopeless or left <= 0:
+            return Reply(200, body)
+        return Wait(journal.interest_in(ctx, exchange.path["id"]), left)
+
+    return exchange.read(work)
+
+
+def _vif(exchange: Exchange) -> Reply:
+    host = exchange.query.get("host", [""])[-1]
+    return Reply(200, {"vif": exchange.read(lambda ctx: moves.vif(ctx, exchange.path["id"], host))})
+
+
+def _index(exchange: Exchange) -> Reply:
+    def work(ctx: Context) -> Any:
+        found = moves.index(ctx, exchange.path["id"])
+        for name, texts in exchange.query.items():
+            if name in _BINDING_FILTERS:
+                found = [binding for binding in found if getattr(binding, name) in texts]
+            elif name != "fields":
+                hint = nearest(name, _BINDING_FILTERS)
+                raise HTTPBadRequest(f"[{shown(name)}] is invalid attribute for filtering. {hint}")
+        return BINDINGS.view(ctx.caller, found, fields(exchange))
+
+    return Reply(200, {"bindings": exchange.read(work)})
+
+
+def _create(exchange: Exchange) -> Reply:
+    body, id = exchange.json(object), exchange.path["id"]
+    made = _write(exchange, lambda ctx: moves.create(ctx, id, unwrap(body, "binding")))
+    return Reply(201, {"binding": made})
+
+
+def _update(exchange: Exchange) -> Reply:
+    body, id, host = exchange.json(object), exchange.path["id"], exchange.path["host"]
+    changed = _write(exchange, lambda ctx: moves.update(ctx, id, host, unwrap(body, "binding")))
+    return Reply(200, {"binding": changed})
+
+
+def _activate(exchange: Exchange) -> Reply:
+    id, host = exchange.path["id"], exchange.path["host"]
+    active = _write(exchange, lambda ctx: moves.activate(ctx, id, host))
+    # Neutron's reference wraps this answer. Neutron itself does not, and openstacksdk follows it.
+    return Reply(200, {**active, "binding": active})
+
+
+def _delete(exchange: Exchange) -> Reply:
+    exchange.write(lambda ctx: moves.delete(ctx, exchange.path["id"], exchange.path["host"]))
+    return Reply(204)
+
+
+def _write(exchange: Exchange, work: Callable[[Context], PortBinding]) -> dict[str, Any]:
+    return exchange.write(lambda ctx: BINDINGS.view(ctx.caller, [work(ctx)])[0])

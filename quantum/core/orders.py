@@ -1,0 +1,84 @@
+"""The life of a NIC that Quantum plugs itself, and the orders that its host's agent gets.
+
+    plugging ──▶ wiring ──▶ plugged
+       │  └─────────┴──────────┴──▶ unplugging ──▶ (gone)
+       └──▶ failed
+
+`plugging` and `unplugging` have an open order. In `wiring` the driver is done, and the host has yet
+to report the port. A `failed` row has no port: it only keeps the reason for whoever is waiting.
+"""
+
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from sqlalchemy import bindparam, select, update
+
+from quantum.core import journal
+from quantum.core.context import Context
+from quantum.db.tables import vifs
+from quantum.db.transaction import AnyRow, Rows
+from quantum.errors import PortInUse
+from quantum.model import Port, Vif
+from quantum.model.hoststate import Order
+
+PLUGGING, WIRING, PLUGGED = "plugging", "wiring", "plugged"
+UNPLUGGING, FAILED = "unplugging", "failed"
+
+_OF_PORT = select(vifs).where(vifs.c.port_id == bindparam("port_id"))
+_OPEN = (
+    select(vifs)
+    .where(vifs.c.host == bindparam("host"), vifs.c.state.in_([PLUGGING, UNPLUGGING]))
+    .order_by(vifs.c.queued_at, vifs.c.position)
+)
+_OPEN_AMONG = _OPEN.where(vifs.c.order_id.in_(bindparam("ids")))
+_UPDATE = update(vifs).where(vifs.c.id == bindparam("key"))
+
+
+def of_port(ctx: Context, port_id: str) -> AnyRow | None:
+    return ctx.tx.first(_OF_PORT, port_id=port_id)
+
+
+def open_on(ctx: Context, host: str) -> tuple[Order, ...]:
+    return tuple(
+        Order(
+            id=row.order_id,
+            action="plug" if row.state == PLUGGING else "unplug",
+            instance=row.instance,
+            vif=msgspec.convert(row.vif, Vif),
+        )
+        for row in ctx.tx.all(_OPEN, host=host)
+    )
+
+
+def by_order(ctx: Context, host: str, order_ids: Iterable[str]) -> Rows:
+    """The VIFs that still have one of these orders open on the host."""
+    return ctx.tx.all_among(_OPEN_AMONG, order_ids, host=host)
+
+
+def fresh(ctx: Context, state: str) -> dict[str, Any]:
+    """The columns that open an order. Its new id voids any outcome of the one before."""
+    return {"state": state, "order_id": str(uuid.uuid4()), "queued_at": ctx.tx.seconds}
+
+
+def change(ctx: Context, row: AnyRow, /, **values: Any) -> None:
+    ctx.tx.run(_UPDATE, key=row.id, **values)
+    journal.tell_host(ctx, row.host, row.network_id, row.port_id)
+
+
+def advance(ctx: Context, port: Port) -> None:
+    """Finish a plug if the port now stands as it must: wired or, for a stopped guest, ready."""
+    row = of_port(ctx, port.id) if port.host_ready else None
+    if row and row.state == WIRING and (port.status == "ACTIVE" or not row.live):
+        change(ctx, row, state=PLUGGED)
+
+
+def follow(ctx: Context, port: Port) -> None:
+    """A port is about to change hosts. Its VIF goes with it, if it can."""
+    row = of_port(ctx, port.id)
+    if row and (not port.host or row.state != PLUGGED):
+        mend = "Delete the VIF first." if row.state == PLUGGED else "Wait for its host's agent."
+        raise PortInUse(f"Port {port.id} is a NIC of {row.instance}, by VIF {row.id}. {mend}")
+    if row:
+        ctx.tx.run(_UPDATE, key=row.id, host=port.host)
