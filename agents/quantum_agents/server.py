@@ -9,6 +9,8 @@ from itertools import islice
 from typing import NoReturn
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from quantum.client import Client
 from quantum.errors import AgentNotFound, QuantumError, Unreachable
 from quantum.model import Host
@@ -17,6 +19,8 @@ from quantum.model.hoststate import (
     MAX_WAIT_SECONDS,
     HostState,
     HostUpdate,
+    Order,
+    Outcome,
     PortReport,
     Receipt,
     Report,
@@ -28,6 +32,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
+_MAX_OUTCOMES = 20  # In one report. Each may hold a long description.
 
 
 def _path(host: str) -> str:
@@ -68,6 +73,7 @@ class Reporter:
         self._heartbeat_seconds: float | None = None
         self._due = False
         self._ports: dict[str, PortReport] = {}
+        self._outcomes: dict[str, Outcome] = {}
         self._released: tuple[str, ...] = ()
         self._strays: tuple[Stray, ...] | None = None
         self._problems: tuple[str, ...] = ()
@@ -88,6 +94,13 @@ class Reporter:
                 self._due = True
                 self._wakeup.notify()
 
+    def tell_outcome(self, order: Order, outcome: Outcome) -> None:
+        """It is kept until the server has it."""
+        with self._wakeup:
+            self._outcomes[order.id] = outcome
+            self._due = True
+            self._wakeup.notify()
+
     def run(self) -> NoReturn:
         retry = _Retry("report to the server")
         with self._wakeup:
@@ -105,13 +118,15 @@ class Reporter:
         with self._wakeup:
             if not self._due:
                 self._wakeup.wait(self._heartbeat_seconds)
-            self._due = len(self._ports) > MAX_REPORT_ITEMS
+            self._due = len(self._ports) > MAX_REPORT_ITEMS or len(self._outcomes) > _MAX_OUTCOMES
+            outcomes = tuple(islice(self._outcomes.values(), _MAX_OUTCOMES))
             ports = tuple(islice(self._ports.values(), MAX_REPORT_ITEMS))
             released, strays, problems = self._released, self._strays, self._problems
         # A VLAN is given up only once no reboot could bring it back from the saved state.
         saved = self._store.flush()
         report = Report(
             ports=ports,
+            outcomes=outcomes,
             released=released[:MAX_REPORT_ITEMS] if saved else (),
             strays=strays and strays[:MAX_REPORT_ITEMS],
             problems=problems[:MAX_REPORT_ITEMS],
@@ -126,10 +141,13 @@ class Reporter:
             for port in ports:
                 if self._ports[port.port_id] is port:
                     del self._ports[port.port_id]
+            for outcome in outcomes:
+                if self._outcomes[outcome.order_id] is outcome:
+                    del self._outcomes[outcome.order_id]
 
 
 class Watcher:
-    """Hands on each state that the server gives, once it is saved."""
+    """Hands on each state that the server gives, once it is saved, and each change of orders."""
 
     def __init__(
         self,
@@ -148,6 +166,7 @@ class Watcher:
         self._heard = heard
         self._failed = failed
         self._state: HostState | None = None
+        self._orders: tuple[Order, ...] = ()
 
     def run(self) -> NoReturn:
         retry = _Retry("get this host's state")
@@ -173,5 +192,9 @@ class Watcher:
         state = self._state = (before or HostState()).updated(update)
         named = update.networks or update.ports or update.removed_networks or update.removed_ports
         if before is None or update.complete or named or state.releases != before.releases:
-            self._store.record(state, update)
-            self._heard(state, update)
+            # An order is not saved: by the next start it may have been withdrawn.
+            self._store.record(state, replace(update, orders=()))
+        elif update.orders == self._orders:
+            return
+        self._orders = update.orders
+        self._heard(state, update)
