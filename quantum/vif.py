@@ -46,6 +46,10 @@ class VifDriver(ABC):
     def describe(self, vif: Vif) -> str:
         """The NIC in the hypervisor's own notation, for a guest that does not exist yet."""
 
+    def check(self) -> None:
+        """Raise `LoadError` if something that plugging needs, such as an SDK, is not installed."""
+        return
+
     def close(self) -> None:
         """End any session with the hypervisor. A later call opens another."""
         return
@@ -101,8 +105,9 @@ class RemoteDriver(VifDriver):
 def load_driver(name: str, config: Path | str | None = None, **settings: Any) -> VifDriver:
     """The installed driver `name`, set up by keywords or by its section of a config file."""
     kind: type[VifDriver] = loader.load(loader.VIF_DRIVERS, name, VifDriver)
-    if not settings:
-        return kind(Config.read(config).section(name, kind.Settings))
-    if config is not None:
+    if settings and config is not None:
         raise TypeError("Give a driver's settings as keywords or in a config file, not both.")
-    return kind(kind.Settings(**settings))
+    from_file = Config.read(config).section
+    driver = kind(kind.Settings(**settings) if settings else from_file(name, kind.Settings))
+    driver.check()
+    return driver

@@ -10,7 +10,7 @@ import click
 from quantum.client import Client
 from quantum.config import Config
 from quantum.errors import ConfigError
-from quantum.hints import one_line
+from quantum.hints import nearest, one_line, shown
 from quantum.server.settings import read_settings
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -44,9 +44,23 @@ def find_server(config: Path | None, state_dir: Path | None) -> tuple[str, str, 
     return url, token, certificate
 
 
-def connect(config: Path | None, state_dir: Path | None) -> Client:
+def connect(config: Path | None, state_dir: Path | None, timeout: float = 60) -> Client:
     url, token, certificate = find_server(config, state_dir)
-    return click.get_current_context().with_resource(Client(url, token, ca=certificate))
+    client = Client(url, token, ca=certificate, timeout=timeout)
+    return click.get_current_context().with_resource(client)
+
+
+def find_one(client: Client, kind: str, which: str) -> dict[str, Any]:
+    """The resource that has this id, or the only one that has this name."""
+    found = client.list(kind, id=which) or client.list(kind, name=which, limit=10)
+    if len(found) > 1:
+        ids = ", ".join(each["id"] for each in found)
+        raise click.ClickException(f"Several {kind}s are named {shown(which)}. Give one of: {ids}")
+    if not found:
+        names = {each["name"] for each in client.list(kind, fields="name", limit=50)} - {""}
+        hint = one_line(nearest(which, names))
+        raise click.ClickException(f"No {kind} has the name or id {shown(which)}. {hint}")
+    return found[0]
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

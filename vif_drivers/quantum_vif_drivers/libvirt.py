@@ -19,7 +19,7 @@ from xml.etree.ElementTree import Element, SubElement
 from msgspec import Struct
 
 from quantum import model
-from quantum.errors import LoadError, PlugError
+from quantum.errors import LoadError, PlugError, PlugUncertain
 from quantum.vif import Vif, VifDriver
 
 try:
@@ -40,7 +40,10 @@ _GRACE_SECONDS = 1  # For a call that has run out of time to say why.
 
 
 class LibvirtDriver(VifDriver):
-    """An instance is a domain's name or UUID. A NIC's alias marks it as a port's."""
+    """NICs for libvirt's guests.
+
+    An instance is a domain's name or UUID. A NIC's alias marks it as a port's.
+    """
 
     class Settings(model.Settings, frozen=True):
         uri: str = "qemu:///system"
@@ -56,12 +59,14 @@ class LibvirtDriver(VifDriver):
     settings: Settings
 
     def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._turns = _Turns()
+
+    def check(self) -> None:
         if libvirt is None:
             raise LoadError(
                 "The libvirt driver needs libvirt-python: pip install 'quantum-net[libvirt]'"
             )
-        super().__init__(settings)
-        self._turns = _Turns()
 
     def plug(self, vif: Vif, instance: str) -> bool:
         xml = self.describe(vif)
@@ -86,6 +91,7 @@ class LibvirtDriver(VifDriver):
 
     def _call(self, action: str, vif: Vif, work: Callable[[Connection, float], T]) -> T:
         """libvirt's calls have no time limit, so they get a thread and a connection to hang."""
+        self.check()
         deadline = time.monotonic() + self.settings.timeout
         outcome: Future[T] = Future()
 
@@ -105,7 +111,7 @@ class LibvirtDriver(VifDriver):
         try:
             return outcome.result(self.settings.timeout + _GRACE_SECONDS)
         except TimeoutError:
-            raise PlugError(
+            raise PlugUncertain(
                 f"Cannot {action}: libvirt did not finish in {self.settings.timeout:g} s, and "
                 "still may. Check libvirtd, and then plug or unplug the port again."
             ) from None

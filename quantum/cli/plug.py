@@ -1,0 +1,115 @@
+"""`quantum plug` and `quantum unplug`."""
+
+import json
+import uuid
+from pathlib import Path
+from typing import Any
+
+import click
+
+from quantum.cli.options import connect, find_one, print_table, server_options
+from quantum.errors import ServiceUnavailable, Unreachable
+from quantum.hints import shown
+
+_MARGIN_SECONDS = 30  # For the server's answer to a time-out to arrive before our own.
+_timeout = click.option(
+    "--timeout", type=click.FloatRange(0, 600), default=45, metavar="SECONDS", show_default=True
+)
+
+
+@click.command()
+@click.argument("instance")
+@click.option("--host", required=True, help="Where the guest is.")
+@click.option("--network", "networks", multiple=True, help="A name or id. One NIC for each.")
+@click.option("--port", help="An existing port to use, by name or id.")
+@click.option("--project", help="The new port's owner. Default: the network's.")
+@click.option("--hypervisor", help="Must be the host's, or noop to have the NIC only described.")
+@click.option("--id", "vif_id", type=click.UUID, help="Given again, it makes no second NIC.")
+@click.option("--json", "as_json", is_flag=True, help="Print the API's answer.")
+@_timeout
+@server_options
+def plug(
+    instance: str,
+    host: str,
+    networks: tuple[str, ...],
+    port: str | None,
+    project: str | None,
+    hypervisor: str | None,
+    vif_id: uuid.UUID | None,
+    as_json: bool,
+    timeout: float,
+    config: Path | None,
+    state_dir: Path | None,
+) -> None:
+    """Give a guest, named by its UUID or unique name, a NIC. Returns once that is wired."""
+    client = connect(config, state_dir, timeout + _MARGIN_SECONDS)
+    network_ids = [find_one(client, "network", name)["id"] for name in networks]
+    several = len(network_ids) > 1
+    vif = {
+        "id": str(vif_id or uuid.uuid4()),
+        "instance": instance,
+        "host": host,
+        "timeout": timeout,
+        "hypervisor": hypervisor,
+        "project_id": project,
+        "port_id": port and find_one(client, "port", port)["id"],
+        "network_ids": network_ids if several else None,
+        "network_id": network_ids[0] if len(network_ids) == 1 else None,
+    }
+    body = {"vif": {key: value for key, value in vif.items() if value is not None}}
+    try:
+        answer = client.request("POST", "/vifs", body, reply=dict[str, Any])
+    except (Unreachable, ServiceUnavailable) as error:
+        raise click.ClickException(
+            f"{error} To go on with no second NIC, run this again with --id {vif['id']}"
+        ) from None
+    if as_json:
+        click.echo(json.dumps(answer, indent=2))
+        return
+    plugged = answer["vifs"] if several else [answer["vif"]]
+    _print(plugged)
+    for each in plugged:
+        if not each["live"]:
+            click.echo(f"\n{each['device']} will be wired when the guest starts, with this NIC:")
+            click.echo(each["nic_description"])
+
+
+@click.command()
+@click.argument("which", metavar="VIF|INSTANCE")
+@click.option("--host", help="Only the instance of that name on this host.")
+@click.option("--network", help="Only the instance's NICs on this network.")
+@click.option("--all", "every", is_flag=True, help="Even if the instance has several.")
+@_timeout
+@server_options
+def unplug(
+    which: str,
+    host: str | None,
+    network: str | None,
+    every: bool,
+    timeout: float,
+    config: Path | None,
+    state_dir: Path | None,
+) -> None:
+    """Take away a NIC that `quantum plug` gave, and the port if it made one."""
+    client = connect(config, state_dir, timeout + _MARGIN_SECONDS)
+    only = {"host": host} if host else {}
+    only |= {"network_id": find_one(client, "network", network)["id"]} if network else {}
+    found = client.list("vif", only, id=which) or client.list("vif", only, instance=which)
+    if not found:
+        raise click.ClickException(f"No VIF has the id or instance {shown(which)}.")
+    # Guests on different hosts may share a name, and --all is for one guest.
+    if len(found) > 1 and not (every and len({each["host"] for each in found}) == 1):
+        _print(found)
+        raise click.ClickException(
+            "Several VIFs match. Name one, or use --host, --network or --all."
+        )
+    for each in found:
+        client.request("DELETE", f"/vifs/{each['id']}", query={"timeout": timeout}, reply=object)
+
+
+def _print(vifs: list[dict[str, Any]]) -> None:
+    rows = []
+    for vif in vifs:
+        addresses = ",".join(fixed["ip_address"] for fixed in vif["fixed_ips"])
+        rows.append([*map(vif.get, ("id", "host", "port_id", "mac_address", "device")), addresses])
+    print_table(["VIF", "HOST", "PORT", "MAC", "DEVICE", "ADDRESSES"], rows)

@@ -1,0 +1,65 @@
+"""`quantum plug`, `unplug` and `port xml`, with a pretend host."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support.servers import Cloud, environment, quantum
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    with Cloud(tmp_path) as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def run(cloud):
+    """Runs the command as a compute node, while the host does all that it is told."""
+    host = cloud.host("host1")
+    made = quantum(
+        "token", "create", "--role", "compute", "--host", "host1", "--state-dir", cloud.folder
+    )
+    env = {"QUANTUM_URL": cloud.api.url, "QUANTUM_TOKEN": made.stdout.strip()}
+
+    def run(line):
+        with ThreadPoolExecutor() as pool:
+            command = pool.submit(quantum, *line.split(), **env)
+            wait_for(lambda: host.sync() or command.done(), line, seconds=120)
+        return command.result()
+
+    return run
+
+
+def test_nics_are_plugged_and_unplugged_by_name(cloud, run):
+    cloud.network("10.0.0.0/24", name="red"), cloud.network("10.1.0.0/24", name="blue")
+    assert "Did you mean 'red'" in run("plug vm --host host1 --network redd").stderr
+    _, *rows = run("plug vm --host host1 --network red --network blue").stdout.splitlines()
+    assert [row.split()[-1] for row in rows] == ["10.0.0.2", "10.1.0.2"]
+    cloud.port(cloud.network(), name="spare")
+    vif = json.loads(run("plug vm --host host1 --port spare --json").stdout)["vif"]
+
+    assert "Several VIFs match" in run("unplug vm").stderr
+    assert run(f"unplug {vif['id']}").returncode == 0
+    assert len(cloud.api.list("vif")) == 2
+    assert run("unplug vm --all").returncode == 0
+    assert [port["name"] for port in cloud.api.list("port")] == ["spare"]
+
+
+def test_a_ports_xml_needs_no_libvirt_and_warns_if_nobody_would_wire_it(cloud):
+    network = cloud.network()
+    port = cloud.port(network, name="web")
+    code = "import sys; sys.modules['libvirt'] = None; import quantum.__main__"
+    command = [sys.executable, "-c", code, "port", "xml", "web", "--state-dir", cloud.folder]
+    done = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    nic = ElementTree.fromstring(done.stdout)
+    assert nic.find("mac").get("address") == port["mac_address"]
+    assert nic.find("target").get("dev") == f"tap{port['id'][:11]}"
+    assert "not adoptable" in done.stderr
+    cloud.api.update("network", network["id"], adoptable=True)
+    assert quantum(*command[3:]).stderr == ""
