@@ -1,5 +1,6 @@
 """`quantum server`."""
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -27,6 +28,9 @@ def server(config: Path | None, state_dir: Path | None, listen: str | None) -> N
     # uvicorn shuts down on these, and then raises them again.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
-    Serving(Assembly(parsed, settings)).run(
-        lambda url: click.echo(f"Quantum is listening at {url}")
-    )
+
+    def ready(url: str) -> None:
+        gc.freeze()  # What is loaded now stays, so no collection need look at it again.
+        click.echo(f"Quantum is listening at {url}")
+
+    Serving(Assembly(parsed, settings)).run(ready)

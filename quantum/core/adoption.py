@@ -40,13 +40,13 @@ def adopt(ctx: Context, host: str, strays: Sequence[Stray]) -> None:
     """The caller holds the locks for what `claims` gave, which is read again here."""
     for port in claims(ctx, host, strays):
         ctx.lock_networks(port.network_id)
-        network, there = records.network(ctx.tx, port.network_id), replace(port, host=host)
+        there = replace(port, host=host)
         try:
-            bindings.decide(ctx, there, network, is_there=False)
+            bindings.decide(ctx, there, is_there=False)
         except BindingFailed as error:
             log.debug("Cannot adopt port %s: %s", port.id, error)
             continue
-        bindings.store(ctx, port, there, network)
+        bindings.store(ctx, port, there)
         log.info("Bound port %s to host %s, where its guest has appeared", port.id, host)
 
 

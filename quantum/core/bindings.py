@@ -22,7 +22,7 @@ from quantum.db.tables import agents, bindings, ports
 from quantum.db.transaction import AnyRow
 from quantum.errors import BindingFailed
 from quantum.hints import shown
-from quantum.model import Address, Binding, Host, Network, Port, PortArrived, PortLeft, Vif
+from quantum.model import Address, Binding, Host, Port, PortArrived, PortLeft, Vif
 from quantum.model.resources import tap_name
 
 log = logging.getLogger(__name__)
@@ -76,9 +76,7 @@ def agent_of(ctx: Context, host: str) -> AnyRow:
     return agent
 
 
-def store(
-    ctx: Context, old: Port | None, port: Port, network: Network, *, keep_last: bool = False
-) -> Port:
+def store(ctx: Context, old: Port | None, port: Port, *, keep_last: bool = False) -> Port:
     """Store a new or changed port, bound to the host that it names if that can be done.
 
     A binding there that stays on its segment is kept, with all that its host has reported.
@@ -91,7 +89,7 @@ def store(
         orders.follow(ctx, port)
     binding = None
     try:
-        binding = decide(ctx, port, network, is_there=here is not None) if port.host else None
+        binding = decide(ctx, port, is_there=here is not None) if port.host else None
         port = _bound(port, binding) if binding else _down(port, UNBOUND, _NO_HOST)
     except BindingFailed as error:
         log.warning("Cannot bind port %s: %s", port.id, status.plain(str(error)))
@@ -112,13 +110,11 @@ def store(
     return port
 
 
-def store_inactive(
-    ctx: Context, port: Port, network: Network, host: str, profile: dict[str, Any]
-) -> None:
+def store_inactive(ctx: Context, port: Port, host: str, profile: dict[str, Any]) -> None:
     """Add or change a binding on another host than the port's. Raises `BindingFailed`."""
     there = replace(port, host=host, profile=profile)
     row = of_port(ctx, port.id).get(host)
-    binding = decide(ctx, there, network, is_there=row is not None)
+    binding = decide(ctx, there, is_there=row is not None)
     if row and row.segment_id == binding.segment.id:
         ctx.tx.run(_UPDATE, key=row.id, profile=profile, decision=binding)
     else:
@@ -153,21 +149,20 @@ def lock_host(ctx: Context, host: str) -> None:
 def rebind_all(ctx: Context, host: str) -> None:
     """Decide again for each port on a host, now that the host is not what it was."""
     found = records.as_ports(ctx.tx, ctx.tx.all(_PORTS_ON, host=host))
-    networks = records.networks_by_id(ctx.tx, {port.network_id for port in found})
     again = []
     for port in found:
         if port.host == host:
-            stored = store(ctx, port, port, networks[port.network_id])
-            if stored.vif_type == FAILED and len(networks[port.network_id].segments) > 1:
+            stored = store(ctx, port, port)
+            if stored.vif_type == FAILED:
                 again.append(stored)  # Its new segment may fit once the rest have left the old.
             continue
         row = of_port(ctx, port.id)[host]
         try:
-            store_inactive(ctx, port, networks[port.network_id], host, row.profile)
+            store_inactive(ctx, port, host, row.profile)
         except BindingFailed:
             leave(ctx, port, row)
     for port in again:
-        store(ctx, port, port, networks[port.network_id])
+        store(ctx, port, port)
 
 
 def evict(ctx: Context, host: str) -> None:
@@ -208,12 +203,13 @@ def vif(ctx: Context, port: Port, row: AnyRow | None) -> Vif:
     )
 
 
-def decide(ctx: Context, port: Port, network: Network, *, is_there: bool) -> Binding:
+def decide(ctx: Context, port: Port, *, is_there: bool) -> Binding:
     agent = agent_of(ctx, port.host)
     if not agent.admin_state_up and not is_there:
         raise BindingFailed(
             f"The agent of host {port.host} is disabled. Set its admin_state_up to true."
         )
+    network = records.network(ctx.tx, port.network_id)
     plugin, handle = ctx.plugin(network.plugin)
     binding = plugin.bind(handle, port, network, msgspec.convert(agent.registration, Host))
     if not isinstance(binding, Binding) or binding.segment not in network.segments:

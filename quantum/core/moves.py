@@ -12,7 +12,6 @@ from quantum.core.context import Context
 from quantum.core.fields import Field, Shape
 from quantum.core.kinds import Boolean, Choice, Dictionary, Nullable, Text
 from quantum.core.ports import PORTS
-from quantum.db import records
 from quantum.errors import (
     BindingFailed,
     HTTPBadRequest,
@@ -110,7 +109,7 @@ def delete(ctx: Context, port_id: str, host: str) -> None:
     port = _take(ctx, port_id, host)
     _on(ctx, port, host)
     if host == port.host:
-        bindings.store(ctx, port, replace(port, host=""), records.network(ctx.tx, port.network_id))
+        bindings.store(ctx, port, replace(port, host=""))
     else:
         bindings.leave(ctx, port, bindings.of_port(ctx, port.id)[host])
 
@@ -131,15 +130,14 @@ def _take(ctx: Context, port_id: str, host: str) -> Port:
 def _bind(
     ctx: Context, port: Port, host: str, profile: dict[str, Any], active: bool
 ) -> PortBinding:
-    network = records.network(ctx.tx, port.network_id)
     try:
         if active:
             moved = replace(port, host=host, profile=profile)
-            port = bindings.store(ctx, port, moved, network, keep_last=True)
+            port = bindings.store(ctx, port, moved, keep_last=True)
             if port.vif_type == bindings.FAILED:
                 raise BindingFailed(port.status_reason)
         else:
-            bindings.store_inactive(ctx, port, network, host, profile)
+            bindings.store_inactive(ctx, port, host, profile)
     except BindingFailed as error:
         raise PortBindingError(f"Port {port.id} cannot be bound there. {error}") from None
     return _on(ctx, port, host)

@@ -28,7 +28,7 @@ from quantum.core.networks import NETWORKS
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
 from quantum.core.subnets import SUBNETS
 from quantum.db import records, tables
-from quantum.db.transaction import Rows
+from quantum.db.transaction import AnyRow, Rows
 from quantum.errors import (
     HTTPBadRequest,
     MacAddressInUse,
@@ -38,7 +38,7 @@ from quantum.errors import (
     ServiceUnavailable,
 )
 from quantum.hints import shown
-from quantum.model import Network, Port
+from quantum.model import Port
 
 MAC_PREFIX = "fa:16:3e"
 MAX_ADDRESSES = 64
@@ -143,12 +143,12 @@ class Ports(OwnedResource[Port]):
         if ctx.caller.role == COMPUTE:  # It may do on its hosts what a member of the project may.
             ctx.caller.require_host(values.get("host", ""), COMPUTE)
             project_id = (
-                values.get("project_id") or NETWORKS.find(ctx, values["network_id"]).project_id
+                values.get("project_id") or NETWORKS.find_row(ctx, values["network_id"]).project_id
             )
             ctx = ctx.acting_as(Caller("member", project_id))
         values = stamped(ctx, values)
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address")
-        network = NETWORKS.find(ctx, values["network_id"])
+        network = NETWORKS.find_row(ctx, values["network_id"])
         _check_device_owner(ctx, values["device_owner"])
         _check_use(ctx, network, wishes or (), chooses_mac=mac is not None)
         port = Port(
@@ -158,7 +158,7 @@ class Ports(OwnedResource[Port]):
         )
         if wishes != ():
             port = replace(port, fixed_ips=addressing.assign(ctx, port, wishes))
-        return bindings.store(ctx, None, port, network)
+        return bindings.store(ctx, None, port)
 
     def update(self, ctx: Context, record: Port, values: Values) -> Port:
         if ctx.caller.role == COMPUTE:
@@ -179,10 +179,10 @@ class Ports(OwnedResource[Port]):
         if wishes is not None:
             held = {fixed.ip_address for fixed in record.fixed_ips}
             if new := [wish for wish in wishes if wish.ip_address not in held]:
-                _check_use(ctx, NETWORKS.find(ctx, port.network_id), new, chooses_mac=False)
+                _check_use(ctx, NETWORKS.find_row(ctx, port.network_id), new, chooses_mac=False)
             port = replace(port, fixed_ips=addressing.assign(ctx, port, wishes))
         if "host" in values or "profile" in values:
-            return bindings.store(ctx, record, port, records.network(ctx.tx, port.network_id))
+            return bindings.store(ctx, record, port)
         return journal.change(ctx, record, port)
 
     def delete(self, ctx: Context, record: Port) -> None:
@@ -210,16 +210,15 @@ def _check_device_owner(ctx: Context, device_owner: str) -> None:
         )
 
 
-def _check_use(ctx: Context, network: Network, wishes: Sequence[Wish], chooses_mac: bool) -> None:
+def _check_use(ctx: Context, network: AnyRow, wishes: Sequence[Wish], chooses_mac: bool) -> None:
     """On another project's network, a chosen address or MAC could be someone else's identity."""
     if not network.shared:
         ctx.caller.require_owner(network.project_id, "make ports on this network")
     if chooses_mac or any(wish.ip_address for wish in wishes):
         what = "mac_address" if chooses_mac else "ip_address"
         ctx.caller.require_owner(network.project_id, f"choose a port's {what} on this network")
-    for wish in wishes:
-        if wish.subnet_id and wish.subnet_id not in network.subnet_ids:
-            SUBNETS.find(ctx, wish.subnet_id)  # A hidden one must look like a missing one.
+    for subnet_id in {wish.subnet_id for wish in wishes if wish.subnet_id}:
+        SUBNETS.find_row(ctx, subnet_id)  # A hidden one must look like a missing one.
 
 
 def _free_mac(ctx: Context, network_id: str, wanted: str | None) -> str:

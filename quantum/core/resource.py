@@ -10,7 +10,7 @@ from sqlalchemy import Select, Table, bindparam, select, true
 from quantum.core.access import ADMINS, EACH_ROLE, Caller
 from quantum.core.context import Context
 from quantum.core.fields import Clause, Shape, Values
-from quantum.db.transaction import Rows
+from quantum.db.transaction import AnyRow, Rows
 from quantum.errors import NotFound
 
 R = TypeVar("R")
@@ -54,11 +54,14 @@ class Resource(Shape[R], ABC):
         return select(self.table).where(self.seen_by(caller.role))
 
     def find(self, ctx: Context, id: str) -> R:
+        return self.load(ctx, [self.find_row(ctx, id)])[0]
+
+    def find_row(self, ctx: Context, id: str) -> AnyRow:
         """What the caller may not see is not found, just as what does not exist."""
-        rows = ctx.tx.all(self._by_id[ctx.caller.role], id=id, **ctx.caller.scope)
-        if not rows:
+        row = ctx.tx.first(self._by_id[ctx.caller.role], id=id, **ctx.caller.scope)
+        if row is None:
             raise self.missing(id)
-        return self.load(ctx, rows)[0]
+        return row
 
     def missing(self, id: str) -> NotFound:
         return self.not_found(

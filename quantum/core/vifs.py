@@ -324,6 +324,6 @@ def _remove(ctx: Context, row: AnyRow, failure: str | None = None) -> None:
     port = records.ports_by_id(ctx.tx, [row.port_id])[row.port_id]
     if row.restore:
         before = replace(port, **row.restore | {"host": row.restore["host"] and port.host})
-        bindings.store(ctx, port, before, records.network(ctx.tx, port.network_id))
+        bindings.store(ctx, port, before)
     else:
         teardown.remove_port(ctx, port)

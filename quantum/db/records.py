@@ -89,17 +89,13 @@ def fixed_ips(tx: Tx, port_rows: Rows) -> defaultdict[str, list[FixedIp]]:
     return by_port
 
 
-def networks_by_id(tx: Tx, ids: Iterable[str]) -> dict[str, Network]:
-    return {found.id: found for found in as_networks(tx, tx.all_among(_BY_ID[Network], ids))}
-
-
 def ports_by_id(tx: Tx, ids: Iterable[str]) -> dict[str, Port]:
     return {found.id: found for found in as_ports(tx, tx.all_among(_BY_ID[Port], ids))}
 
 
 def network(tx: Tx, id: str) -> Network:
     """A network that is known to exist."""
-    return networks_by_id(tx, [id])[id]
+    return as_networks(tx, tx.all_among(_BY_ID[Network], [id]))[0]
 
 
 def subnets_of(tx: Tx, network_id: str) -> list[Subnet]:
