@@ -18,7 +18,7 @@ help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "  make %-18s%s\n", $$1, $$2 }'
 	@echo
 	@echo '  PYTHON=python3.13      use this interpreter'
-	@echo '  ARGS="-k subnet"       pass arguments to the demo, pytest or the benchmarks'
+	@echo '  ARGS="..."             pass arguments to the demo, one test stage or the benchmarks'
 
 demo: ## build a small cloud, show real packets, clean up
 	@$(SETUP) demo

@@ -108,6 +108,8 @@ class Config:
     def refuse_other_sections(self, program: str, used: Collection[str]) -> None:
         """Refuse each section that neither `program` nor the other program in this file reads."""
         allowed = {program, *(name.lower() for name in used)}
+        if self._sections.keys() <= allowed:
+            return
         known = set(_PROGRAMS)
         for other, groups in _PROGRAMS.items():
             parts = {name.lower() for group in groups for name in loader.installed(group)}

@@ -1,6 +1,8 @@
 """Finds plugins, listeners, drivers and switches by entry point, and checks them as they load."""
 
 import inspect
+from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -19,7 +21,8 @@ COMMANDS = "quantum.commands"
 NOUNS = {PLUGINS: "plugin", LISTENERS: "listener", VIF_DRIVERS: "VIF driver", SWITCHES: "switch"}
 
 
-def installed(group: str) -> dict[str, EntryPoint]:
+@cache  # Each reading opens every installed distribution. stevedore keeps its own likewise.
+def installed(group: str) -> Mapping[str, EntryPoint]:
     """What is installed in a group, without importing any of it."""
     return {entry.name: entry for entry in entry_points(group=group)}
 
