@@ -17,6 +17,10 @@ def host() -> None:
     """Add, list and evict hosts."""
 
 
+def _installed(group: str) -> "click.Choice[str]":
+    return click.Choice(sorted(loader.installed(group)), case_sensitive=False)
+
+
 def _uplinks(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> str:
     pairs = [text.split(":") for text in given]
     for text, pair in zip(given, pairs, strict=True):
@@ -37,7 +41,8 @@ def _uplinks(context: click.Context, option: click.Parameter, given: tuple[str, 
     callback=_uplinks,
     help="The host's device on a physical network. Repeatable.",
 )
-@click.option("--switch", help="`quantum plugins` lists them. Default: the agent's own.")
+@click.option("--switch", type=_installed(loader.SWITCHES), help="Default: the agent's own.")
+@click.option("--hypervisor", type=_installed(loader.VIF_DRIVERS), help="Default: the agent's own.")
 @click.option(
     "--server", type=Url.parse, metavar="URL", help="The server, as that host reaches it."
 )
@@ -46,6 +51,7 @@ def print_config(
     name: str,
     uplinks: str,
     switch: str | None,
+    hypervisor: str | None,
     server: str | None,
     config: Path | None,
     state_dir: Path | None,
@@ -53,8 +59,6 @@ def print_config(
     """Print a new host's agent config, with a new token and the certificate to trust."""
     from quantum import certificates
 
-    if switch and switch not in (switches := loader.installed(loader.SWITCHES)):
-        raise click.BadParameter(nearest(switch, switches), param_hint="--switch")
     url, _, certificate = find_server(config, state_dir)
     url = server or url
     trusted = certificates.pem_of(certificate) if certificate and url.startswith("https") else ""
@@ -62,6 +66,7 @@ def print_config(
         "token", role="agent", hosts=[name], description=f"agent of {name}"[:255]
     )
     lines = ["[agent]", f"server = {url}", f"token = {token['secret']}", f"host = {name}"]
+    lines += [f"hypervisor = {hypervisor}"] if hypervisor else []
     lines += [f"switch = {switch}"] if switch else []
     lines += [f"uplinks = {uplinks}" if uplinks else "# uplinks = physnet1:eth1"]
     lines += ["ca_certificate =", textwrap.indent(trusted, "    ").rstrip()] if trusted else []

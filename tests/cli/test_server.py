@@ -109,10 +109,12 @@ def test_a_new_host_gets_a_config_that_reaches_the_server_over_tls(tmp_path):
     assert stat.S_IMODE((tmp_path / "state/server.key").stat().st_mode) == 0o600
     with ServerProcess(tmp_path) as server:
         assert server.url.startswith("https://")
-        printed = quantum("host", "config", "node1", "--uplink", "physnet1:eth1", *state).stdout
+        options = ["--uplink", "physnet1:eth1", "--hypervisor", "netns", "--switch", "ovs"]
+        printed = quantum("host", "config", "node1", *options, *state).stdout
         assert "PRIVATE" not in printed
         agent = Config(printed).section("agent", AgentSettings)
         assert (agent.host, agent.uplinks) == ("node1", {"physnet1": "eth1"})
+        assert (agent.hypervisor, agent.switch) == ("netns", "ovs")
         host = Host(name="node1", hypervisor="libvirt", switch="ovs", vif_type="ovs")
         with Client(agent.server, agent.token, ca=agent.ca_certificate) as client:
             client.request("PUT", "/hosts/node1", host, reply=object)
