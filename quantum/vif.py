@@ -76,6 +76,7 @@ class RemoteDriver(VifDriver):
 
     An agent elsewhere runs it for them. `host` is the hypervisor's own name for one of its hosts.
     `plug` also does what `prepare` does, so that a compute node needs nothing else.
+    If `vif.host` is empty, `unplug` takes the NIC away on whichever host its guest is.
     """
 
     @abstractmethod

@@ -187,6 +187,16 @@ class RemoteDriverContract(DriverContract):
         driver.unplug(last, guest.name)
         assert 100 not in guest.vlans()
 
+    def test_an_unplug_that_names_no_host_finds_the_guest(
+        self, driver: RemoteDriver, guest: RemoteGuest
+    ) -> None:
+        before, vif = guest.macs(), self.new_vif()
+        driver.plug(vif, guest.name)
+        driver.unplug(replace(vif, host=""), guest.name)
+        driver.release(self.host, vif.segment)
+        assert guest.macs() == before
+        assert 100 not in guest.vlans()
+
     def test_a_refused_plug_leaves_no_network(
         self, driver: RemoteDriver, guest: RemoteGuest
     ) -> None:

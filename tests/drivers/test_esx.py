@@ -14,7 +14,7 @@ import pytest
 from msgspec.structs import replace
 from pyVmomi import SoapStubAdapter, VmomiSupport, vim, vmodl
 
-from quantum.errors import ConfigError, PlugError
+from quantum.errors import ConfigError, PlugError, PlugUncertain
 from quantum.model import Segment, Vif
 from quantum.vif import load_driver
 from tests.support.esx import Vsphere, finish
@@ -450,15 +450,16 @@ def test_a_nic_that_will_not_connect_is_taken_out_again(esx_host, load, requests
         return devices
 
     requests.rewrite("config.hardware.device", disconnected)
-    with pytest.raises(PlugError, match="does not show it"):
+    with pytest.raises(PlugError, match="does not show it") as raised:
         load(esx_host).plug(new_vif(esx_host), guest.name)
+    assert not isinstance(raised.value, PlugUncertain)
     assert (guest.macs(), esx_host.groups()) == (before, [])
 
 
 def test_a_task_that_never_ends_is_given_up(esx_host, load, requests):
     requests.rewrite("info.state", lambda *_: "running")
     guest = esx_host.guests[0]
-    with pytest.raises(PlugError, match=r"did not finish ReconfigVM_Task.*Undoing it failed"):
+    with pytest.raises(PlugUncertain, match=r"did not finish ReconfigVM_Task.*Undoing it failed"):
         load(esx_host, timeout=1.5).plug(new_vif(esx_host), guest.name)
     assert "CancelTask" in requests.sent
 

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from quantum.config import Config
-from quantum.errors import ConfigError, LoadError, PlugError
+from quantum.errors import ConfigError, LoadError, PlugError, PlugUncertain
 from quantum.testing import RemoteDriverContract
 from quantum.vif import Nic, load_driver
 from quantum_vif_drivers.xenapi import XenApiDriver
@@ -561,6 +561,18 @@ class TestSessions:
         xen.wire.before("VIF.unplug", undoing.set)
         with pytest.raises(PlugError, match=r"did not answer VIF\.plug"):
             new_driver(timeout=2).plug(vif, "web")
+        assert_untouched(xen, web)
+
+    def test_only_a_plug_that_cannot_be_undone_is_uncertain(self, xen, driver, web, vif):
+        xen.wire.fail("VIF.plug", "INTERNAL_ERROR", "why", times=2)
+        with pytest.raises(PlugError, match="why") as raised:
+            driver.plug(vif, "web")
+        assert not isinstance(raised.value, PlugUncertain)
+        xen.wire.fail("VIF.destroy", "INTERNAL_ERROR", "stuck")
+        with pytest.raises(PlugUncertain, match=r"why.*Undoing it failed"):
+            driver.plug(vif, "web")
+        assert web.macs() == [vif.mac_address]
+        driver.unplug(vif, "web")
         assert_untouched(xen, web)
 
     def test_a_failed_read_raises(self, xen, driver):

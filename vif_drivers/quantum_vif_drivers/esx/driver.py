@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from quantum.errors import LoadError, PlugError
+from quantum.errors import LoadError, PlugError, PlugUncertain
 from quantum.model import Segment
 from quantum.vif import Nic, RemoteDriver, Vif
 from quantum_vif_drivers.esx import cards, inventory
@@ -58,6 +58,9 @@ class EsxDriver(RemoteDriver):
     def unplug(self, vif: Vif, instance: str) -> None:
         with _explained(f"unplug port {vif.port_id} from {instance!r}"):
             found = inventory.find_guest(self._session, instance)
+            if not vif.host:
+                self._settle(found, lambda guest: cards.to_unplug(guest, vif), [])
+                return
             try:
                 site = inventory.find_site(self._session, vif.host)
             except UnknownHost:
@@ -227,7 +230,8 @@ def _explained(action: str) -> Iterator[None]:
     try:
         yield
     except (PlugError, vmodl.MethodFault) as error:
-        raise PlugError(f"Cannot {action}. {_words(error)}") from error
+        kind = PlugUncertain if isinstance(error, PlugUncertain) else PlugError
+        raise kind(f"Cannot {action}. {_words(error)}") from error
 
 
 @contextmanager
@@ -239,7 +243,7 @@ def _undone_by(undo: Callable[[], None]) -> Iterator[None]:
             undo()
         except (PlugError, vmodl.MethodFault) as second:
             if isinstance(error, (PlugError, vmodl.MethodFault)):
-                raise PlugError(
+                raise PlugUncertain(
                     f"{_words(error)} Undoing it failed too, so unplug the port or release the "
                     f"network later: {_words(second)}"
                 ) from error

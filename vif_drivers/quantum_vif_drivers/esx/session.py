@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, TypeVar
 
-from quantum.errors import PlugError
+from quantum.errors import PlugError, PlugUncertain
 from quantum_vif_drivers.esx.settings import EsxSettings
 
 try:
@@ -64,7 +64,7 @@ class Session:
                 raise info["info.error"]
         with suppress(vmodl.MethodFault):  # Not every task can be cancelled.
             self.call(task, "CancelTask")
-        raise PlugError(
+        raise PlugUncertain(
             f"vSphere did not finish {method} ({task._moId}) in {self._settings.timeout:g} s, and "
             "may yet. Repeat or undo the call once the task has ended, or raise [esx] timeout."
         )

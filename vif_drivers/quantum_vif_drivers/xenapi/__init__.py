@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
-from quantum.errors import PlugError
+from quantum.errors import PlugError, PlugUncertain
 from quantum.model import Segment
 from quantum.vif import Nic, RemoteDriver, Vif
 from quantum_vif_drivers.xenapi import networks, nics
@@ -67,7 +67,8 @@ class XenApiDriver(RemoteDriver):
     def unplug(self, vif: Vif, instance: str) -> None:
         def attempt(pool: Pool, undo: ExitStack) -> None:
             if (guest := pool.guest(instance)) and nics.ours(pool, vif, guest):
-                nics.check_host(pool, guest, pool.host(vif.host))
+                if vif.host:
+                    nics.check_host(pool, guest, pool.host(vif.host))
                 nics.remove(session, vif, guest)
 
         with (
@@ -131,22 +132,31 @@ class XenApiDriver(RemoteDriver):
             with self._sessions.borrow() as session:
                 yield session
         except PlugError as error:
-            raise PlugError(f"Cannot {action}: {error}") from None
+            kind = PlugUncertain if isinstance(error, PlugUncertain) else PlugError
+            raise kind(f"Cannot {action}: {error}") from None
 
 
 def _attempted(session: Session, attempt: Callable[[Pool, ExitStack], T]) -> T:
     """Run an attempt, undo it if it fails, and repeat it if it only lost a race."""
-    pause = 0.02
+    pause, left_behind = 0.02, False
     while True:
         undo = ExitStack()
         try:
             return attempt(Pool(session), undo)
         except BaseException as error:
+            undone = False
             with session.tidying():
                 undo.close()
+                undone = True
+            left_behind |= not undone
             raced = isinstance(error, Refused) and error.code in _RACES
             # Stop early enough to give xapi's reason, not a time-out.
             if not raced or session.seconds_left < 2 * pause + 0.5:
+                if left_behind and isinstance(error, PlugError):
+                    raise PlugUncertain(
+                        f"{error} Undoing it failed too, so unplug the port or release the "
+                        "network later."
+                    ) from None
                 raise
         time.sleep(pause)
         pause *= 2
