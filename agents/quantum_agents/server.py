@@ -39,7 +39,7 @@ def _path(host: str) -> str:
     return f"/hosts/{quote(host, safe='')}"
 
 
-class _Retry:
+class Retry:
     """Waits longer after each failure, and logs each cause once."""
 
     def __init__(self, task: str) -> None:
@@ -102,7 +102,7 @@ class Reporter:
             self._wakeup.notify()
 
     def run(self) -> NoReturn:
-        retry = _Retry("report to the server")
+        retry = Retry("report to the server")
         with self._wakeup:
             self._wakeup.wait_for(lambda: self._heartbeat_seconds is not None)
         while True:
@@ -169,7 +169,7 @@ class Watcher:
         self._orders: tuple[Order, ...] = ()
 
     def run(self) -> NoReturn:
-        retry = _Retry("get this host's state")
+        retry = Retry("get this host's state")
         while True:
             try:
                 self._watch_once()
