@@ -13,7 +13,11 @@ from quantum.config import Config
 from quantum.errors import ConfigError, LoadError
 from quantum.model import Host
 from quantum.model.hoststate import MAX_WAIT_SECONDS
+from quantum.vif import RemoteDriver
+from quantum_agents.drivers import OTHER_DRIVERS, load_drivers
 from quantum_agents.loop import Agent
+from quantum_agents.remote.assembly import assemble_remote
+from quantum_agents.remote.loop import RemoteAgent
 from quantum_agents.settings import AgentSettings
 from quantum_agents.store import Store
 from quantum_agents.switch import Switch
@@ -21,29 +25,31 @@ from quantum_agents.switch import Switch
 _SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
 
 
-def assemble(path: Path, say: Callable[[str], None]) -> Agent:
+def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
     config = Config.read(path)
     settings = config.section("agent", AgentSettings)
+    drivers = load_drivers(config, settings.hypervisor)
+
+    def ready(hosts: str = settings.host) -> None:
+        say(f"Quantum's agent is ready on {hosts}")
+        _tell_systemd()
+
+    if isinstance(driver := drivers[settings.hypervisor], RemoteDriver):
+        return assemble_remote(config, driver, drivers, _client(path, config, settings), ready)
     try:
         kind: type[Switch] = loader.load(loader.SWITCHES, settings.switch, Switch)
     except LoadError as error:
         raise config.error("agent", "switch", str(error)) from None
-    config.refuse_other_sections("agent", [settings.switch])
+    config.refuse_other_sections("agent", [settings.switch, settings.hypervisor])
     uplinks = {name: str(device) for name, device in settings.uplinks.items()}
     switch = kind(config.section(settings.switch, kind.Settings), uplinks)
 
-    ca: Path | str | None = settings.ca_certificate or None
-    if ca and "-----BEGIN" not in settings.ca_certificate:
-        ca = path.parent / Path(ca).expanduser()
-    try:
-        client = Client(settings.server, settings.token, ca=ca, timeout=_SILENCE_SECONDS)
-    except ConfigError as error:
-        raise config.error("agent", None, str(error)) from None
-
+    client = _client(path, config, settings)
     offer = switch.offer()
     host = Host(
         name=settings.host,
         hypervisor=settings.hypervisor,
+        other_drivers=OTHER_DRIVERS,
         switch=settings.switch,
         uplinks=uplinks,
         vif_type=offer.vif_type,
@@ -51,12 +57,18 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent:
         vif_details=offer.vif_details,
     )
     start_logging(settings.log_level)
+    store = Store(settings.state_dir, host.name, f"{host.switch} {host.bridge or ''}".strip())
+    return Agent(host, switch, drivers, client, store, ready)
 
-    def ready() -> None:
-        say(f"Quantum's agent is ready on {host.name}")
-        _tell_systemd()
 
-    return Agent(host, switch, client, Store(settings.state_dir, host.name), ready)
+def _client(path: Path, config: Config, settings: AgentSettings) -> Client:
+    ca: Path | str | None = settings.ca_certificate or None
+    if ca and "-----BEGIN" not in settings.ca_certificate:
+        ca = path.parent / Path(ca).expanduser()
+    try:
+        return Client(settings.server, settings.token, ca=ca, timeout=_SILENCE_SECONDS)
+    except ConfigError as error:
+        raise config.error("agent", None, str(error)) from None
 
 
 def _tell_systemd() -> None:

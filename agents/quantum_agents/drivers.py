@@ -3,13 +3,13 @@
 from quantum import loader
 from quantum.config import Config
 from quantum.errors import LoadError, PlugError
-from quantum.vif import Vif, VifDriver, load_driver
+from quantum.vif import RemoteDriver, Vif, VifDriver, load_driver
 
 OTHER_DRIVERS = ("noop",)
 
 
 class Unavailable(VifDriver):
-    """Stands in for a driver that cannot be imported, as taps can be wired without one."""
+    """Stands in for a driver whose SDK is missing, as taps can be wired without one."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
@@ -29,9 +29,12 @@ def load_drivers(config: Config, hypervisor: str) -> dict[str, VifDriver]:
     try:
         kind: type[VifDriver] = loader.load(loader.VIF_DRIVERS, hypervisor, VifDriver)
     except LoadError as error:
-        if error.__cause__ is None:  # It is not installed, or breaks its contract.
-            raise config.error("agent", "hypervisor", str(error)) from None
-        driver: VifDriver = Unavailable(str(error))
-    else:
-        driver = kind(config.section(hypervisor, kind.Settings))
+        raise config.error("agent", "hypervisor", str(error)) from None
+    driver = kind(config.section(hypervisor, kind.Settings))
+    try:
+        driver.check()
+    except LoadError as error:
+        if isinstance(driver, RemoteDriver):  # Its agent can do nothing without it.
+            raise
+        driver = Unavailable(f"{str(error).rstrip('.')}. Then restart the host's agent.")
     return {hypervisor: driver, **{name: load_driver(name) for name in OTHER_DRIVERS}}

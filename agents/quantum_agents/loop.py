@@ -5,7 +5,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -14,7 +14,9 @@ from msgspec.structs import replace
 
 from quantum.client import Client
 from quantum.model import Host
-from quantum.model.hoststate import HostState, HostUpdate
+from quantum.model.hoststate import HostState, HostUpdate, Order
+from quantum.vif import VifDriver
+from quantum_agents.orders import Runner
 from quantum_agents.reconciler import Reconciler
 from quantum_agents.server import Reporter, Watcher
 from quantum_agents.store import Store
@@ -33,7 +35,13 @@ class Agent:
     """Only the thread that calls `run` touches the switch. The others leave it calls to make."""
 
     def __init__(
-        self, host: Host, switch: Switch, client: Client, store: Store, ready: Callable[[], None]
+        self,
+        host: Host,
+        switch: Switch,
+        drivers: Mapping[str, VifDriver],
+        client: Client,
+        store: Store,
+        ready: Callable[[], None],
     ) -> None:
         self._host = host
         self._switch = switch
@@ -42,6 +50,8 @@ class Agent:
         self._ready: Callable[[], None] | None = ready
         self._reconciler = Reconciler(switch)
         self._reporter = Reporter(client, host, store)
+        self._runner = Runner(drivers, self._reporter.tell_outcome)
+        self._orders: tuple[Order, ...] | None = None
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._doorbell = -1
         self._server_tried = False
@@ -96,9 +106,12 @@ class Agent:
             log.info("The host's problems are over.")
         self._problems = problems
         self._reporter.tell(replace(self._reconciler.report(), problems=problems))
+        if self._orders is not None:
+            self._runner.want(self._orders, {} if outage else self._reconciler.statuses)
 
     def _hear(self, state: HostState, update: HostUpdate) -> None:
         self._reconciler.want(state, update)
+        self._orders = update.orders
         self._note_try()
 
     def _note_try(self) -> None:

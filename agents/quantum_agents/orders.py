@@ -13,6 +13,7 @@ from quantum.vif import VifDriver
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.5, 30.0
+_GRACE_SECONDS = 2.0  # A switch that is just starting has faults that pass by themselves.
 
 
 @dataclass
@@ -22,6 +23,7 @@ class _Job:
     """It was open when the agent started, so an earlier agent may have carried it out."""
     refusal: str | None = None
     """Why the host cannot take the NIC: empty if it can, and None until that is known."""
+    refused_at: float = 0
     done: bool = False
     due: float = 0
     pause: float = _FIRST_RETRY_SECONDS
@@ -60,6 +62,8 @@ class Runner:
                 if statuses is None or order.action == "unplug":
                     job.refusal = ""
                 elif status := statuses.get(order.vif.port_id):
+                    if not job.refusal:
+                        job.refused_at = time.monotonic()
                     job.refusal = "" if status.ready or status.wired else status.reason
                 if not job.done and order.instance not in self._busy:
                     threading.Thread(target=self._serve, args=[order.instance], daemon=True).start()
@@ -87,9 +91,11 @@ class Runner:
             ]:
                 now = time.monotonic()
                 job = next((job for job in jobs if job.due <= now), None)
-                if job and job.refusal is not None:
-                    return job
                 waits = [job.due - now for job in jobs if job.due > now]
+                if job and job.refusal is not None:
+                    if not job.refusal or now >= job.refused_at + _GRACE_SECONDS:
+                        return job
+                    waits.append(job.refused_at + _GRACE_SECONDS - now)
                 self._change.wait(min(waits, default=None))
             self._busy.discard(instance)
             return None
@@ -98,8 +104,8 @@ class Runner:
         order = job.order
         try:
             driver = self._driver(order.vif.driver)
-            if job.refusal:
-                raise PlugError(job.refusal)
+            if refusal := job.refusal:
+                raise PlugError(refusal)
             if order.action == "unplug":
                 driver.unplug(order.vif, order.instance)
                 return Outcome(order_id=order.id)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from quantum_agents.switch import Device, Wiring
 T = TypeVar("T")
 Clue = tuple[str, str]
 
-_PORT_TAP = re.compile(r"tap[0-9a-f]{8}-[0-9a-f]{2}")
+PORT_TAP = re.compile(r"tap[0-9a-f]{8}-[0-9a-f]{2}")
 _SEGMENT_BRIDGE = re.compile(r"qb[0-9a-f]{12}")
 
 
@@ -25,6 +25,7 @@ def port_clues(port: HostPort) -> set[Clue]:
 
 def device_clues(device: Device) -> set[Clue]:
     clues = {("id", device.iface_id), ("id", device.last_port), ("mac", device.mac_address)}
+    clues.add(("mac", device.heard_mac))
     return {("name", device.name), *(clue for clue in clues if clue[1])}
 
 
@@ -98,6 +99,8 @@ class Placement(Struct):
     """By device."""
     refusals: dict[str, str] = {}
     """Why each other port gets no device."""
+    awaited: set[str] = set()
+    """Those of them that lack nothing else."""
     strays: dict[str, Stray] = {}
 
 
@@ -106,34 +109,51 @@ def place(
     devices: Iterable[Device],
     networks: Mapping[str, HostNetwork],
     unusable: Mapping[str, str],
+    invited: Container[str] = (),
 ) -> Placement:
-    """Give each port at most one device. In any doubt a device gets no port."""
+    """Give each port at most one device. In any doubt a device gets no port.
+
+    `invited` holds the ids of the bindings that were made for a guest which had been heard.
+    """
     index = Index(port_clues)
     for port in ports:
         index.put(port.id, port)
     placement = Placement()
     claims: dict[str, list[Device]] = defaultdict(list)
     near_misses: dict[str, str] = {}
+    hearsay: set[str] = set()
 
     def turn_away(device: Device, port_ids: Iterable[str], why: str) -> None:
         reason = f"{device.name} {why}."
         near_misses.update(dict.fromkeys(port_ids, reason))
-        if device.attached:
+        if device.attached or (PORT_TAP.fullmatch(device.name) and not device.barred):
+            mac = device.heard_mac or device.mac_address
             placement.strays[device.name] = Stray(
-                device=device.name, mac_address=device.mac_address, reason=reason
+                device=device.name, mac_address=mac, reason=reason
             )
 
     for device in sorted(devices, key=lambda device: device.name):
         matches = sorted(_matches(device, index))
-        if why := _objection(device, [index.items[match] for match in matches], networks):
+        heard = [] if matches else _heard(device, index)
+        matches = matches or [port.id for port in heard]
+        if heard or (device.hearsay and not device.iface_id):
+            hearsay.add(device.name)
+        why = _objection(device, [index.items[match] for match in matches], networks)
+        if heard and not (why or device.segment_bridge or heard[0].binding_id in invited):
+            why = (
+                f"has only its guest's word that it is port {heard[0].id}, which was bound here "
+                f"first. Name it {tap_name(heard[0].id)}, or give it that iface-id"
+            )
+        if why:
             turn_away(device, matches, why)
         else:
             claims[matches[0]].append(device)
 
     for port in index.items.values():
         rivals = claims[port.id]
+        best = [device for device in rivals if device.name not in hearsay] or rivals
         # A newcomer must not be able to cut off a guest that is running.
-        best = [device for device in rivals if device.last_port == port.id] or rivals
+        best = [device for device in best if device.last_port == port.id] or best
         winner = best[0] if len(best) == 1 else None
         for device in rivals:
             if device is not winner:
@@ -143,6 +163,7 @@ def place(
         if reason := _closed(port, networks, unusable):
             placement.refusals[port.id] = reason
         elif winner is None:
+            placement.awaited.add(port.id)
             placement.refusals[port.id] = near_misses.get(port.id) or (
                 f"No device for this port is on the host yet. Plug one named {tap_name(port.id)}."
             )
@@ -153,6 +174,7 @@ def place(
                 mac_address=port.mac_address.lower(),
                 segment=network.segment,
                 mtu=network.mtu,
+                hearsay=winner.name in hearsay,
             )
     return placement
 
@@ -164,10 +186,17 @@ def _matches(device: Device, ports: Index[HostPort]) -> set[str]:
         return by_id if by_id <= by_name else by_id | by_name
     # A device named for one port is never another's, whatever its MAC. An unknown iface-id
     # proves nothing, as libvirt invents one when it is given none.
-    named = by_name or _PORT_TAP.fullmatch(device.name)
+    named = by_name or PORT_TAP.fullmatch(device.name)
     found = by_name if named else ports.having(("mac", device.mac_address))
+    if device.last_port and not named:  # Users choose MACs, so one never moves a guest's device.
+        found = found & {device.last_port}
     last = ports.having(("id", device.last_port))
     return last if last and (last <= found or not (found or named or device.iface_id)) else found
+
+
+def _heard(device: Device, ports: Index[HostPort]) -> list[HostPort]:
+    alike = (ports.items[id] for id in sorted(ports.having(("mac", device.heard_mac))))
+    return [port for port in alike if port.mac_address.lower() == device.heard_mac]
 
 
 def _objection(device: Device, ports: list[HostPort], networks: Mapping[str, HostNetwork]) -> str:

@@ -1,9 +1,9 @@
 """Keeps a switch in step with the wanted state, and says what came of it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from quantum.model.hoststate import HostState, HostUpdate, PortReport, Report, Stray
+from quantum.model.hoststate import HostPort, HostState, HostUpdate, PortReport, Report, Stray
 from quantum_agents.placement import (
     Clue,
     Index,
@@ -36,6 +36,11 @@ class Reconciler:
         self._unsettled: set[str] = set()
         """Devices that failed, or are on their way."""
         self._overdue: set[str] = set()
+
+        self._arriving: set[str] = set()
+        """Ports that have been inactive here, and have not been announced since."""
+        self._invited: set[str] = set()
+        """The ids of the bindings that a guest may take on its own word."""
 
         self._statuses: dict[str, PortReport] = {}
         self._unreported: set[str] = set()
@@ -108,6 +113,10 @@ class Reconciler:
         )
 
     @property
+    def statuses(self) -> Mapping[str, PortReport]:
+        return self._statuses
+
+    @property
     def problems(self) -> tuple[str, ...]:
         return (*self._fabric.problems, *self._left_open.values())
 
@@ -117,7 +126,7 @@ class Reconciler:
             networks = {id: net for id, net in state.networks.items() if id not in self._unusable}
             self._mark_devices(self._unsettled)
         ports, devices = concerned(self._dirty, self._ports, self._devices)
-        placement = place(ports, devices, state.networks, self._unusable)
+        placement = place(ports, devices, state.networks, self._unusable, self._invited)
         names = self._gone | {device.name for device in devices}
         plan = Plan(
             networks=networks, devices={name: placement.wirings.get(name) for name in sorted(names)}
@@ -143,6 +152,14 @@ class Reconciler:
                 if stray != known:
                     log.warning("Stray device: %s", stray.reason)
         self._note_statuses(placement, outcome)
+        for name in outcome.wired:
+            wiring = placement.wirings[name]
+            port = self._ports.items[wiring.port_id]
+            if wiring.hearsay:
+                self._invited.add(port.binding_id)
+            if port.active and port.id in self._arriving:
+                self._switch.announce(name, wiring)
+                self._arriving.remove(port.id)
 
     def _note_statuses(self, placement: Placement, outcome: Outcome) -> None:
         def fault_of(port_id: str) -> str:
@@ -157,16 +174,32 @@ class Reconciler:
                 reasons[wiring.port_id] = f"The switch has not finished attaching {name}."
         for id, reason in reasons.items():
             binding_id = self._ports.items[id].binding_id
-            status = PortReport(port_id=id, binding_id=binding_id, wired=not reason, reason=reason)
+            ready = not reason or (id in placement.awaited and not fault_of(id))
+            status = PortReport(
+                port_id=id, binding_id=binding_id, wired=not reason, reason=reason, ready=ready
+            )
             if self._statuses.get(id) != status:
                 self._statuses[id] = status
                 self._unreported.add(id)
 
     def _put_ports(self, ids: Iterable[str], state: HostState) -> None:
         for id in ids:
-            self._dirty |= self._ports.put(id, state.ports.get(id))
-            if id not in state.ports:
+            old, port = self._ports.items.get(id), state.ports.get(id)
+            self._dirty |= self._ports.put(id, port)
+            if (old and old.binding_id) != (port and port.binding_id):
+                self._invited.discard(old.binding_id if old else "")
+                if port and self._was_heard(port):
+                    self._invited.add(port.binding_id)
+            if port is None:
                 self._statuses.pop(id, None)
+                self._arriving.discard(id)
+            elif not port.active:
+                self._arriving.add(id)
+
+    def _was_heard(self, port: HostPort) -> bool:
+        mac = port.mac_address.lower()
+        names = self._devices.having(("mac", mac))
+        return any(self._devices.items[name].heard_mac == mac for name in names)
 
     def _mark_devices(self, names: Iterable[str]) -> None:
         for name in names:

@@ -8,6 +8,7 @@ acted on, so a killed agent never restarts from a state older than its switch. T
 import fcntl
 import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -26,6 +27,7 @@ class _Version(msgspec.Struct):
 
 class _Snapshot(_Version):
     host: str
+    switch: str
     state: HostUpdate
     """Unlike a `HostState`, it has no field whose loss would read as "none"."""
 
@@ -33,10 +35,12 @@ class _Snapshot(_Version):
 class Store:
     """Never raises once open: `problem` says what is wrong with the file, until it is mended."""
 
-    def __init__(self, folder: Path, host: str) -> None:
+    def __init__(self, folder: Path, host: str, switch: str = "") -> None:
+        """`switch` tells apart the set-ups that would not see each other's devices."""
         self.path = folder / "state.jsonl"
         self.problem = ""
         self._host = host
+        self._switch = switch
         self._mutex = threading.Lock()
         self._state: HostState | None = None
         self._room = 0
@@ -82,6 +86,12 @@ class Store:
                 f"This agent is called '{self._host}', but {self.path} holds the ports of "
                 f"'{snapshot.host}'. Set `host = {snapshot.host}` under [agent] to keep them, "
                 "or delete that file to cut them off."
+            )
+        if snapshot.switch != self._switch and (state.networks or state.releases):
+            raise ConfigError(
+                f"This host carries networks on {snapshot.switch}, which {self._switch} could not "
+                f"remove. Change that back and move the ports away, or delete {self.path} and "
+                "reboot the host."
             )
         return state
 
@@ -129,13 +139,15 @@ class Store:
             removed_ports=(),
             releases=self._state.releases,
         )
-        line = msgspec.json.encode(_Snapshot(FORMAT, self._host, whole)) + b"\n"
+        line = msgspec.json.encode(_Snapshot(FORMAT, self._host, self._switch, whole)) + b"\n"
         try:
             write_atomically(self.path, line)
         except OSError as error:
+            with suppress(OSError):  # A restart from the older state would cut off newer guests.
+                self.path.unlink()
             self.problem = (
                 f"Cannot save the state in {self.path}: {error.strerror}. "
-                "After a restart with no server, this host would be out of date."
+                "After a reboot, this host would wait for the server."
             )
         else:
             self.problem, self._room, self._unflushed = "", len(line) + _SLACK_BYTES, False

@@ -31,6 +31,10 @@ class Device(Struct, frozen=True, kw_only=True):
     iface_id: str = ""
     last_port: str = ""
     """The port that this very device was last wired for."""
+    hearsay: bool = False
+    """Whether it was given that port on its guest's word alone."""
+    heard_mac: str = ""
+    """The source of its first frame, where nothing else says whose it is. The guest chose it."""
     attached: bool = False
     """Whether it is on one of the switch's bridges."""
     segment_bridge: str = ""
@@ -46,6 +50,7 @@ class Wiring(Struct, frozen=True, kw_only=True):
     mac_address: str
     segment: model.Segment
     mtu: int
+    hearsay: bool = False
 
 
 class Changes(Struct, frozen=True, kw_only=True):
@@ -119,6 +124,10 @@ class Switch(ABC):
     @abstractmethod
     def apply(self, plan: Plan) -> Outcome:
         """Change what differs from the plan. One device's failure holds up no other."""
+
+    @abstractmethod
+    def announce(self, device: str, wiring: Wiring) -> None:
+        """Tell this switch, and those beyond the uplink, that a wired guest is now here."""
 
     @abstractmethod
     def audit(self) -> None:

@@ -2,7 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.agent.devices import Nic, Tap
+from tests.agent.devices import Nic, Tap, attach
 
 
 @pytest.fixture
@@ -18,6 +18,20 @@ def tap(undo):
         made = undo.enter_context(closing(Tap(host, name)))
         if mac:
             host.ip(f"link set {name} address {mac}")
+        return made
+
+    return make
+
+
+@pytest.fixture
+def vnet(lab, tap, undo):
+    """Makes a tap as libvirt does, on a bridge."""
+
+    def make(host, name, bridge, mac=None, iface_id=None):
+        if lab.switch == "ovs":
+            undo.callback(host.run, "ovs-vsctl", "--if-exists", "del-port", name)
+        made = tap(host, name, mac)
+        attach(lab, host, name, bridge, iface_id)
         return made
 
     return make

@@ -11,7 +11,6 @@ from quantum.model.resources import tap_name
 from tests.agent.devices import (
     BROADCAST,
     apart,
-    attach,
     configurations,
     frame,
     joined,
@@ -25,20 +24,6 @@ from tests.agent.devices import (
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.wire
-
-
-@pytest.fixture
-def vnet(lab, tap, undo):
-    """Makes a tap as libvirt does, on a bridge."""
-
-    def make(host, name, bridge, mac=None, iface_id=None):
-        if lab.switch == "ovs":
-            undo.callback(host.run, "ovs-vsctl", "--if-exists", "del-port", name)
-        made = tap(host, name, mac)
-        attach(lab, host, name, bridge, iface_id)
-        return made
-
-    return make
 
 
 @pytest.mark.parametrize("first_byte", ["fe", "fa"])
@@ -265,3 +250,18 @@ def test_the_mtu_is_passed_on_and_one_above_the_uplinks_is_reported(lab, host, n
         lab.api.update("network", jumbo["id"], mtu=mtu)
         wait_for(lambda mtu=mtu: {links(host)[name]["mtu"] for name in sized} == {mtu}, "the MTU")
     wait_for(lambda: not any(links(host)[name]["addr_info"] for name in sized), "no address")
+
+
+def test_the_tap_of_a_port_that_is_cut_off_does_not_lead_to_the_host(lab, host, red, tap):
+    port = lab.port(red, host, admin_state_up=False)
+    guest, hosts_own = tap(host, tap_name(port["id"])), tap(host, "vpn0")
+    host.ip(f"link set {guest.name} up", "link set vpn0 up", "address add 10.0.0.1/24 dev vpn0")
+    wait_for(lambda: "NOARP" in links(host)[guest.name]["flags"], "the agent to close it")
+    assert links(host)[guest.name]["addr_info"] == []
+    with host.socket(socket.AF_INET, socket.SOCK_DGRAM) as service:
+        service.bind(("", 5000))
+        service.settimeout(30)
+        for sender, source in [(guest, "10.0.0.8"), (hosts_own, "10.0.0.9")]:
+            to = links(host)[sender.name]["address"]
+            sender.send(frame(_udp(source, host.address, 5000), to=to, ethertype=0x800))
+        assert service.recvfrom(99)[1][0] == "10.0.0.9"

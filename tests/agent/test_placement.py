@@ -56,6 +56,8 @@ def test_a_device_is_known(known):
         (device(mac_address="02" + A.mac_address[2:]), "matches no port"),
         (device(tap_name(uuid(99)), mac_address=A.mac_address), "matches no port"),
         (device(iface_id=uuid(99), last_port=A.id), "matches no port"),
+        (device(last_port=uuid(99), mac_address=A.mac_address), "matches no port"),
+        (device(last_port=uuid(99), iface_id=uuid(99), mac_address=A.mac_address), "matches no"),
         (device(A_TAP, iface_id=B.id), "several ports"),
         (device(A_TAP, segment_bridge=NETWORKS["net2"].segment.bridge), "another network's"),
         (device(A_TAP, barred="is an uplink"), "is an uplink"),
@@ -124,6 +126,37 @@ def test_a_closed_port_says_why_and_holds_up_no_other(closed, networks, why):
     assert not placement.strays
 
 
+BRIDGE = NETWORKS["net1"].segment.bridge
+
+
+@pytest.mark.parametrize(
+    ("devices", "invited", "expected"),
+    [
+        ([device(heard_mac=A.mac_address, segment_bridge=BRIDGE)], [], {"vnet0": A.id}),
+        ([device(heard_mac=B.mac_address, segment_bridge=BRIDGE)], [B], {}),
+        ([device(heard_mac=A.mac_address)], [], {}),
+        ([device(heard_mac=A.mac_address)], [A], {"vnet0": A.id}),
+        ([device(heard_mac="fe" + A.mac_address[2:])], [A], {}),
+        ([device(heard_mac=A.mac_address, iface_id=B.id)], [A], {"vnet0": B.id}),
+        ([device(heard_mac=A.mac_address), device(A_TAP)], [A], {A_TAP: A.id}),
+        ([device(last_port=A.id, hearsay=True), device(A_TAP)], [A], {A_TAP: A.id}),
+        (
+            [device(last_port=A.id, hearsay=True), device("vnet1", heard_mac=A.mac_address)],
+            [A],
+            {"vnet0": A.id},
+        ),
+    ],
+)
+def test_a_guests_own_word_is_the_weakest_claim(devices, invited, expected):
+    placement = place([A, B], devices, NETWORKS, {}, {port.binding_id for port in invited})
+    assert owners(placement) == expected
+
+
+def test_a_loose_device_is_a_stray_only_if_it_is_named_like_a_ports():
+    loose = [device(name, attached=False) for name in (A_TAP, "tap0")]
+    assert list(placed([], loose).strays) == [A_TAP]
+
+
 IDS = [uuid(1), uuid(1)[:-1] + "f", uuid(2), uuid(3)]
 MACS = [f"{first}:00:00:00:00:0{last}" for first in ("fa", "fe") for last in (1, 2, 3)]
 some = st.sampled_from
@@ -134,6 +167,9 @@ devices = st.builds(
     mac_address=some(MACS),
     iface_id=some(["", "", *IDS]),
     last_port=some(["", "", *IDS]),
+    heard_mac=some(["", "", *MACS]),
+    hearsay=st.booleans(),
+    segment_bridge=some(["", BRIDGE]),
 )
 
 

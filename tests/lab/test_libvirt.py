@@ -1,10 +1,13 @@
 """A real QEMU guest under a real libvirtd, from the API to the wire."""
 
+import os
 import socket
+import subprocess
 
 import pytest
 
-from quantum.vif import load_driver
+from quantum.errors import VifPlugFailed
+from tests.lab.users import QUANTUM
 from tests.support.labs import PATIENCE
 from tests.support.waiting import wait_for
 
@@ -36,38 +39,86 @@ def talks(lab, guest, vif, peer):
     return True
 
 
-@pytest.mark.timeout(900)  # Under user-mode Linux, QEMU is an emulator in an emulator.
-def test_a_qemu_guests_nics_reach_another_host(lab, libvirtd_on):
-    """One story, as each boot takes seconds."""
-    host, other = lab.hosts
-    libvirtd, driver = libvirtd_on(host), load_driver("libvirt", timeout=PATIENCE)
-    red, blue = lab.network("10.0.0.0/24", mtu=1400), lab.network("10.0.1.0/24")
-    red_peer, blue_peer = lab.guest(red, other), lab.guest(blue, other)
-    hot, cold = (lab.api.vif(lab.port(network, host)["id"]) for network in (red, blue))
+@pytest.fixture
+def host(lab):
+    """The first host, with an agent for libvirt."""
+    host = lab.hosts[0]
+    before = host.config.read_text()
+    settings = before.replace("hypervisor = netns", "hypervisor = libvirt")
+    host.config.write_text(f"{settings}\n[libvirt]\ntimeout = {PATIENCE}\n")
+    host.agent.restart()
+    yield host
+    host.config.write_text(before)
+    host.agent.restart()
 
-    guest = libvirtd.define("vm")
-    assert host.call(driver.plug, cold, "vm") is False
+
+@pytest.fixture
+def libvirtd(lab, host, libvirtd_on):
+    libvirtd = libvirtd_on(host)
+    yield libvirtd
+    libvirtd.clear()
+    for vif in lab.api.list("vif"):
+        lab.api.delete("vif", vif["id"])
+
+
+def plug(lab, host, network, instance="vm"):
+    fields = {"instance": instance, "host": host.name, "hypervisor": "libvirt"}
+    made = lab.api.create("vif", fields, network_id=network["id"])
+    return made, lab.api.vif(made["port_id"])
+
+
+def printed_xml(lab, port):
+    env = {**os.environ, "QUANTUM_URL": lab.url, "QUANTUM_TOKEN": lab.token}
+    return subprocess.check_output([QUANTUM, "port", "xml", port["id"]], env=env, text=True)
+
+
+@pytest.mark.timeout(900)  # Under user-mode Linux, QEMU is an emulator in an emulator.
+def test_a_qemu_guests_nics_reach_another_host(lab, host, libvirtd):
+    """One story, as each boot takes seconds."""
+    red, blue = lab.network("10.0.0.0/24", mtu=1400), lab.network("10.0.1.0/24")
+    green = lab.network("10.0.2.0/24", adoptable=True)
+    red_peer, blue_peer, green_peer = (lab.guest(n, lab.hosts[1]) for n in (red, blue, green))
+
+    ports = lab.api.list("port")
+    with pytest.raises(VifPlugFailed, match="'nobody': libvirt has no domain"):
+        plug(lab, host, red, "nobody")
+    libvirtd.daemon.stop()
+    with pytest.raises(VifPlugFailed, match="Failed to connect socket"):
+        plug(lab, host, red)
+    libvirtd.start()
+    assert (lab.api.list("port"), lab.api.list("vif")) == (ports, [])
+
+    unbound = lab.port(green)
+    guest = libvirtd.define("vm", printed_xml(lab, unbound))
+    cold_plug, cold = plug(lab, host, blue)
+    assert (cold_plug["live"], cold.mac_address in cold_plug["nic_description"]) == (False, True)
     assert not traces(lab, host, cold)
     guest.start()
     assert talks(lab, guest, cold, blue_peer)
-    assert host.call(driver.plug, hot, "vm") is True
+    assert lab.wait_for_port(unbound["id"], "ACTIVE")["binding:host_id"] == host.name
+    adopted = lab.api.vif(unbound["id"])
+    assert talks(lab, guest, adopted, green_peer)
+
+    hot_plug, hot = plug(lab, host, red)
+    assert (hot_plug["live"], lab.api.get("port", hot.port_id)["status"]) == (True, "ACTIVE")
     assert talks(lab, guest, hot, red_peer)
 
-    host.call(driver.unplug, cold, "vm")
-    assert set(guest.nics()) == {hot.mac_address}
+    lab.api.delete("vif", cold_plug["id"])
+    assert set(guest.nics()) == {hot.mac_address, adopted.mac_address}
     wait_for(lambda: not traces(lab, host, cold), "the device to go")
-    lab.wait_for_port(cold.port_id, "DOWN")
 
     guest.stop()
     lab.wait_for_port(hot.port_id, "DOWN")
     guest.start()
     assert talks(lab, guest, hot, red_peer)
-    assert set(guest.nics()) == {hot.mac_address}
+    assert set(guest.nics()) == {hot.mac_address, adopted.mac_address}
 
     # The NIC is on red's VLAN, whatever address the guest gives it.
     guest.configure(hot.mac_address, f"{cold.addresses[0].ip_address}/24")
     assert not guest.ping(blue_peer.address, seconds=1)
 
-    host.call(driver.unplug, hot, "vm")
-    assert guest.nics() == {}
+    lab.api.delete("vif", hot_plug["id"])
+    assert set(guest.nics()) == {adopted.mac_address}
     wait_for(lambda: not traces(lab, host, hot), "the device to go")
+    left = {port["id"] for port in lab.api.list("port")}
+    assert left == {unbound["id"], *(port["id"] for port in ports)}

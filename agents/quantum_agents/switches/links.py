@@ -27,6 +27,7 @@ _SUBJECT = struct.Struct("=BxxBi")  # Family, an address's scope, and the device
 _GROUPS = rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 _SCOPE_LINK = 253
 _WITH_BRIDGE_VLANS = 4  # RTEXT_FILTER_BRVLAN_COMPRESSED, the form that events have.
+_NTF_MASTER = 4
 _DUMP_TRIES = 10
 _SO_RCVBUFFORCE = 33
 _EVENT_BYTES = 1 << 20  # Some 900 events. The default overflows when ten guests start at once.
@@ -164,6 +165,15 @@ class Links:
         self._call(
             doing, "vlan_filter", "add" if member else "del", index=link.index, vlan_info=info
         )
+
+    def forget_mac(self, link: Link, mac_address: str, vlan: int) -> None:
+        """Make a bridge unlearn that a MAC is behind this port of it."""
+        entry = {"ifindex": link.index, "lladdr": mac_address, "vlan": vlan, "flags": _NTF_MASTER}
+        try:
+            self._call(f"forget {mac_address} on {link.name}", "fdb", "del", **entry)
+        except LinkError as error:
+            if error.code != errno.ENOENT:
+                raise
 
     def _call(self, doing: str, method: str, verb: str, **arguments: Any) -> None:
         log.debug("%s %s %s", method, verb, arguments)

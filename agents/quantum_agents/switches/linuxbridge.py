@@ -5,6 +5,7 @@ until the agent admits it to the bridge's one inner VLAN. It forgets that when t
 """
 
 import errno
+import logging
 import select
 from collections.abc import Mapping
 from typing import Any
@@ -13,9 +14,12 @@ from msgspec.structs import replace
 
 from quantum.model.hoststate import HostNetwork
 from quantum_agents.switch import Changes, Device, Fabric, Offer, Outcome, Plan, Switch, Wiring
+from quantum_agents.switches import frames
 from quantum_agents.switches.links import GATED, Link, LinkError
 from quantum_agents.switches.local import Local, is_own
 from quantum_agents.switches.shield import BRIDGE_GROUP, PORT_GROUP, Shield
+
+log = logging.getLogger(__name__)
 
 _INNER_VLAN = 1
 _NO_VLANS = (
@@ -41,7 +45,7 @@ class LinuxBridge(Switch):
         self._local.start()
 
     def wait(self, wakeup: int, seconds: float) -> None:
-        select.select([self._links.fileno(), wakeup], [], [], seconds)
+        select.select([self._links.fileno(), self._local.ears.fileno(), wakeup], [], [], seconds)
 
     def audit(self) -> None:
         self._local.shield.audit()
@@ -49,7 +53,7 @@ class LinuxBridge(Switch):
     def observe(self) -> Changes:
         self._links.catch_up()
         changed = self._links.take_changes()
-        names = {link.name for link in changed}
+        names = {link.name for link in changed} | self._local.newly_heard()
         if adopted := _newly_own(changed):
             names.update(link.name for link in self._members(adopted))
         devices: dict[str, Device | None] = {}
@@ -77,6 +81,15 @@ class LinuxBridge(Switch):
                     failures[name] = str(error)
         return Outcome(wired=wired, failures=failures, fabric=fabric)
 
+    def announce(self, device: str, wiring: Wiring) -> None:
+        if trunk := self._links.by_name.get(_trunk_name(wiring.segment.bridge)):
+            try:
+                # No frame can be made to come from a tap, so the bridge floods until one does.
+                self._links.forget_mac(trunk, wiring.mac_address, _INNER_VLAN)
+                frames.send(trunk, frames.announcement(wiring.mac_address))
+            except LinkError as error:
+                log.warning("Port %s was not announced. %s", wiring.port_id, error)
+
     def _device(self, name: str) -> Device | None:
         link = self._links.by_name.get(name)
         if link is None or is_own(link, PORT_GROUP):
@@ -98,6 +111,8 @@ class LinuxBridge(Switch):
             if _INNER_VLAN in link.bridge_vlans:
                 self._links.set_bridge_vlan(link, _INNER_VLAN, member=False)
             self._local.quarantine(link)
+        else:
+            self._local.quarantine_loose(link)
 
     def _wire(self, link: Link, wiring: Wiring) -> bool:
         bridge = self._links.by_name.get(wiring.segment.bridge)
@@ -190,7 +205,7 @@ class LinuxBridge(Switch):
         return bridge
 
     def _join(self, bridge: Link, network: HostNetwork, uplink: Link | None) -> None:
-        name = "qv" + bridge.name[2:]
+        name = _trunk_name(bridge.name)
         tag = network.segment.segmentation_id
         link = self._links.by_name.get(name)
         if link and not is_own(link, PORT_GROUP):
@@ -204,6 +219,10 @@ class LinuxBridge(Switch):
             )
             self._local.hush(link, PORT_GROUP, min(network.mtu, uplink.mtu))
             self._admit(link, bridge)
+
+
+def _trunk_name(bridge: str) -> str:
+    return "qv" + bridge[2:]
 
 
 def _bridge_name(own: Link) -> str:

@@ -9,12 +9,16 @@ from typing import Any
 
 from quantum.errors import ConfigError
 from quantum.model.hoststate import HostNetwork
+from quantum_agents.placement import PORT_TAP
 from quantum_agents.switch import Device, Wiring
 from quantum_agents.switches import programs
+from quantum_agents.switches.frames import Ears
 from quantum_agents.switches.links import Link, LinkError, Links
-from quantum_agents.switches.shield import PORT_GROUP, Shield, disable_ipv6, hush
+from quantum_agents.switches.shield import PORT_GROUP, Shield, disable_ip, hush
 
 _ALIAS = "quantum:"
+_HEARSAY = ":heard"
+_RANDOM = "1"  # NET_ADDR_RANDOM: the kernel made the MAC up.
 _GUEST_KINDS = ("tun", "veth")
 _CAP_NET_ADMIN = 12
 _OWN_NAME = re.compile(r"q[bv][0-9a-f]{12}")
@@ -25,9 +29,22 @@ def is_own(link: Link, group: int) -> bool:
     return link.group == group and bool(_OWN_NAME.fullmatch(link.name))
 
 
+def _is_anonymous(link: Link) -> bool:
+    """A tap whose maker did not say whose it is, and which has never been a port's."""
+    if link.kind != "tun" or link.alias.startswith(_ALIAS) or PORT_TAP.fullmatch(link.name):
+        return False
+    if not link.mac_address.startswith("fe"):
+        return True
+    try:  # One random MAC in 64 looks like libvirt's.
+        return Path("/sys/class/net", link.name, "addr_assign_type").read_text().strip() == _RANDOM
+    except OSError:
+        return False
+
+
 class Local:
     def __init__(self, uplinks: Mapping[str, str], shield: Shield) -> None:
         self.links = Links()
+        self.ears = Ears()
         self.shield = shield
         self._uplinks = uplinks
 
@@ -46,6 +63,12 @@ class Local:
                 "Stop it first."
             ) from None
         self.links.open()
+        self.ears.open()
+
+    def newly_heard(self) -> set[str]:
+        """The devices whose guests have sent their first frame since the last call."""
+        present = self.links.by_index
+        return {present[index].name for index in self.ears.catch_up(present)}
 
     def concerns_fabric(self, link: Link) -> bool:
         return link.name in self._uplinks.values() or link.kind == "vlan"
@@ -55,10 +78,13 @@ class Local:
         if not (attached or link.name.startswith("tap") or link.alias.startswith(_ALIAS)):
             return None
         barred = f"belongs to {owner}, so the agent leaves it alone" if owner else self.bar(link)
+        mark = link.alias.removeprefix(_ALIAS) if link.alias.startswith(_ALIAS) else ""
         return Device(
             name=link.name,
             mac_address=link.mac_address,
-            last_port=link.alias.removeprefix(_ALIAS) if link.alias.startswith(_ALIAS) else "",
+            last_port=mark.removesuffix(_HEARSAY),
+            hearsay=mark.endswith(_HEARSAY),
+            heard_mac=self.ears.heard.get(link.index, ""),
             attached=attached,
             barred=barred,
         )
@@ -75,22 +101,30 @@ class Local:
 
     def prepare(self, link: Link, wiring: Wiring) -> bool:
         """Ready a device for its port, short of attaching it. True if it already was."""
-        alias = _ALIAS + wiring.port_id
+        self.ears.ignore(link.index)
+        alias = _ALIAS + wiring.port_id + _HEARSAY * wiring.hearsay
         more = {} if link.alias == alias else {"ifalias": alias}
         return self.hush(link, PORT_GROUP, wiring.mtu, **more)
 
-    def quarantine(self, link: Link) -> None:
+    def quarantine(self, link: Link, iface_id: str = "") -> None:
         if not self.bar(link):
+            if not iface_id and _is_anonymous(link):
+                self.ears.listen(link)
             self.hush(link, PORT_GROUP, link.mtu)
+
+    def quarantine_loose(self, link: Link) -> None:
+        """On no bridge, a guest's tap would be one of the host's own interfaces."""
+        if PORT_TAP.fullmatch(link.name) and not link.master:
+            self.quarantine(link)
 
     def hush(self, link: Link, group: int, mtu: int, **more: Any) -> bool:
         """Put a device behind the shield. True if there was nothing to do."""
         if not (changes := hush(link, group, mtu) | more):
             return True
-        disable_ipv6(link)  # First, as the changes are the only record that this was done.
+        disable_ip(link)  # First, as the changes are the only record that this was done.
         self.links.change(link, **changes)
         if "mtu" in changes:
-            disable_ipv6(link)
+            disable_ip(link)
         return False
 
     def raise_uplinks(self, objections: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:

@@ -18,6 +18,13 @@ PORT_GROUP = 0x7174_0001
 BRIDGE_GROUP = 0x7174_0002
 
 _TABLE = "quantum_shield"
+_NO_IP = (
+    ("ipv4", "rp_filter", "1"),  # With no address on the device, it refuses every source.
+    # These two outlast a write to `all/disable_ipv6`, which reloading sysctl.conf may do.
+    ("ipv6", "addr_gen_mode", "1"),
+    ("ipv6", "accept_ra", "0"),
+    ("ipv6", "disable_ipv6", "1"),
+)
 
 
 class Shield:
@@ -48,15 +55,15 @@ class Shield:
             }}
         """
         programs.run("nft", "-f", "-", text=rules)
-        self._listing = self._list()
+        self._listing = self._list(fine=(0,))
 
     def audit(self) -> None:
-        if self.raised and self._list() != self._listing:
+        if self.raised and self._list(fine=(0, 1)) != self._listing:
             log.warning("Something changed the nftables table %s. Restoring it.", _TABLE)
             self._listing = None
 
-    def _list(self) -> str:
-        return programs.run("nft", "list", "table", self._family, _TABLE, fine=(0, 1))
+    def _list(self, fine: tuple[int, ...]) -> str:
+        return programs.run("nft", "list", "table", self._family, _TABLE, fine=fine)
 
 
 def hush(link: Link, group: int, mtu: int) -> dict[str, Any]:
@@ -71,13 +78,12 @@ def hush(link: Link, group: int, mtu: int) -> dict[str, Any]:
     return wanted
 
 
-def disable_ipv6(link: Link) -> None:
+def disable_ip(link: Link) -> None:
     """Call this after setting the MTU: the kernel forgets it while that is under IPv6's least."""
-    # The others outlast a write to `all/disable_ipv6`, which reloading sysctl.conf may do.
-    for setting, value in {"addr_gen_mode": "1", "accept_ra": "0", "disable_ipv6": "1"}.items():
+    for family, setting, value in _NO_IP:
         try:
-            Path("/proc/sys/net/ipv6/conf", link.name, setting).write_text(value)
+            Path("/proc/sys/net", family, "conf", link.name, setting).write_text(value)
         except FileNotFoundError:
             return
         except OSError as error:
-            raise LinkError(f"turn off IPv6 on {link.name}", error.errno or 0) from None
+            raise LinkError(f"turn off IP on {link.name}", error.errno or 0) from None

@@ -17,6 +17,7 @@ from quantum_agents.switch import SwitchUnavailable
 from quantum_agents.switches.programs import PATIENCE_SECONDS
 
 _ROLE = "quantum-added"
+_OWNER = "quantum-owner"
 _IFINDEX = "quantum-ifindex"
 
 
@@ -45,6 +46,7 @@ _SCHEMA = {
             fail_mode=_set("string", 1),
             datapath_type="string",
             other_config=_MAP,
+            external_ids=_MAP,
         ),
         "Port": _columns(name="string", interfaces=_rows("Interface")),
         "Interface": _columns(
@@ -85,6 +87,7 @@ class Attachment(Struct, frozen=True):
 
 
 class Bridge(Struct, frozen=True, kw_only=True):
+    own: bool
     secure: bool
     datapath_type: str
     controlled: bool
@@ -169,6 +172,7 @@ class Database:
                 bridge.name, bridge.ports = self._name, [port]
                 bridge.other_config = {"hwaddr": mac_address, "disable-in-band": "true"}
                 roots[0].addvalue("bridges", bridge)
+            bridge.setkey("external_ids", _OWNER, "agent")
             bridge.fail_mode, bridge.datapath_type = ["secure"], datapath_type
 
         self._transact(edit)
@@ -247,6 +251,7 @@ class Database:
         bridges = replica.tables["Bridge"].rows.values()
         row = self._bridge_row = next((row for row in bridges if row.name == self._name), None)
         self.bridge = row and Bridge(
+            own=_OWNER in row.external_ids,
             secure=row.fail_mode == ["secure"],
             datapath_type=row.datapath_type or "system",
             controlled=bool(row.controller),

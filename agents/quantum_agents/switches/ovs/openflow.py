@@ -6,10 +6,11 @@ import struct
 from pathlib import Path
 
 from quantum_agents.switches import programs
-from quantum_agents.switches.ovs.pipeline import LEARNED, Layout
+from quantum_agents.switches.ovs.pipeline import CLASSIFY, LEARNED, Layout
 
 log = logging.getLogger(__name__)
 
+_OPTIONS = ("--protocols=OpenFlow14", "--no-names")
 _HEADER = struct.Struct("!BBHI")  # Version, type, length, transaction.
 _VERSION, _HELLO, _ECHO_REQUEST, _ECHO_REPLY = 5, 0, 2, 3  # OpenFlow 1.4, the first with bundles.
 
@@ -62,6 +63,18 @@ class OpenFlow:
             self._ofctl("--bundle", "add-flows", text="".join(lines))
         self.in_step = True
 
+    def inject(self, port: int, frame: bytes) -> None:
+        """Put a frame through the flows, as if a port had sent it."""
+        packet = f"in_port={port} packet={frame.hex()} actions=resubmit(,{CLASSIFY})"
+        programs.run("ovs-ofctl", *_OPTIONS, "packet-out", f"unix:{self._path}", packet)
+
+    def programmed(self) -> bool:
+        """Whether the bridge has any flow but a new one's."""
+        flows = programs.run(
+            "ovs-ofctl", *_OPTIONS, "--no-stats", "dump-flows", f"unix:{self._path}"
+        )
+        return flows.split() not in ([], ["priority=0", "actions=NORMAL"])
+
     def audit(self, layout: Layout) -> None:
         in_step, self.in_step = self.in_step, False
         if in_step and self._differ(layout):
@@ -74,10 +87,9 @@ class OpenFlow:
         return any(not line.startswith(f"-table={LEARNED} ") for line in lines)
 
     def _ofctl(self, *command: str, text: str, fine: tuple[int, ...] = (0,)) -> str:
-        options = ("--protocols=OpenFlow14", "--no-names")
         target = f"unix:{self._path}"
         return programs.run(
-            "ovs-ofctl", *options, *command, target, "/dev/stdin", text=text, fine=fine
+            "ovs-ofctl", *_OPTIONS, *command, target, "/dev/stdin", text=text, fine=fine
         )
 
     def _answer(self, line: socket.socket, data: bytes) -> None:

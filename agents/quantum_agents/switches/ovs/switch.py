@@ -31,7 +31,7 @@ from quantum_agents.switch import (
     SwitchUnavailable,
     Wiring,
 )
-from quantum_agents.switches import programs
+from quantum_agents.switches import frames, programs
 from quantum_agents.switches.links import Link, LinkError
 from quantum_agents.switches.local import Local
 from quantum_agents.switches.ovs import pipeline
@@ -89,8 +89,8 @@ class OpenVSwitch(Switch):
         self._local.start()
 
     def wait(self, wakeup: int, seconds: float) -> None:
-        poller = Poller()
-        for descriptor in (wakeup, self._links.fileno(), self._openflow.fileno()):
+        poller, sources = Poller(), (self._links, self._openflow, self._local.ears)
+        for descriptor in (wakeup, *(source.fileno() for source in sources)):
             poller.fd_wait(descriptor, POLLIN)
         self._database.wait(poller)
         poller.timer_wait(int(seconds * 1000) + 1)
@@ -109,6 +109,7 @@ class OpenVSwitch(Switch):
         fabric = not (self._openflow.in_step and self._local.shield.raised)
         fabric |= any(map(self._local.concerns_fabric, links))
         fabric |= not names.isdisjoint(self.uplinks.values())
+        names |= self._local.newly_heard()
         devices: dict[str, Device | None] = {}
         for name in names:
             if device := self._device(name):
@@ -138,9 +139,11 @@ class OpenVSwitch(Switch):
                     elif row and row.error and name not in attachments:
                         failures[name] = f"Open vSwitch cannot use {name}: {row.error}."
                 elif link and row and name in self._known:
-                    self._local.quarantine(link)
+                    self._local.quarantine(link, row.iface_id)
                 elif row and row.role == "guest":
                     attachments[name] = None
+                elif link and name not in self._database.interfaces:
+                    self._local.quarantine_loose(link)
             except LinkError as error:
                 failures[name] = str(error)
         # Flows first: a number must have lost its old ones before a new device is given it.
@@ -156,6 +159,9 @@ class OpenVSwitch(Switch):
                 failures[link.name] = str(error)
         failures |= self._database.attach(attachments)
         return Outcome(wired=wired, failures=failures, fabric=fabric)
+
+    def announce(self, device: str, wiring: Wiring) -> None:
+        self._openflow.inject(self._numbers[device], frames.announcement(wiring.mac_address))
 
     def _here(self, name: str) -> Interface | None:
         row = self._database.interfaces.get(name)
@@ -253,12 +259,11 @@ class OpenVSwitch(Switch):
 
     def _ensure_bridge(self) -> None:
         bridge, datapath_type = self._database.bridge, self.settings.datapath_type
-        in_order = bridge and bridge.secure and bridge.datapath_type == datapath_type
-        link = self._links.by_name.get(self._bridge)
-        taken = link and (link.addressed or link.kind not in ("tun", "openvswitch"))
-        if (bridge and bridge.controlled) or (taken and not in_order):
+        own = bridge and bridge.own
+        in_order = bridge and own and bridge.secure and bridge.datapath_type == datapath_type
+        if (bridge and bridge.controlled) or (not own and self._in_use()):
             raise SwitchUnavailable(
-                f"{self._bridge} has a controller, has an address of the host's, or is no Open "
+                f"{self._bridge} has a controller, flows or the host's address, or is no Open "
                 "vSwitch bridge, so it is someone else's. Choose another with [ovs] bridge."
             )
         if not in_order:
@@ -274,6 +279,14 @@ class OpenVSwitch(Switch):
             if time.monotonic() >= deadline:
                 raise SwitchUnavailable(self._why_unserved())
             time.sleep(0.01)
+
+    def _in_use(self) -> bool:
+        link = self._links.by_name.get(self._bridge)
+        if link and (link.addressed or link.kind not in ("tun", "openvswitch")):
+            return True
+        if self._database.bridge and not self._openflow.connected():
+            raise SwitchUnavailable(self._why_unserved())
+        return bool(self._database.bridge) and self._openflow.programmed()
 
     def _why_unserved(self) -> str:
         mend = "Is it running?"
