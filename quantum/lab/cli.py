@@ -119,6 +119,15 @@ def boot(name: str, host: str, network: str | None, port: str | None, timeout: i
         click.echo(f"{name} is wired, but its port has no address.", err=True)
 
 
+@lab.command()
+@click.argument("name", metavar="GUEST")
+@click.option("--host", required=True, help="host1, host2...")
+def move(name: str, host: str) -> None:
+    """Move a running guest to another host, with its connections."""
+    found = _running()
+    _guest(found, name).move(found.host(host))
+
+
 @lab.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("place")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
@@ -209,12 +218,9 @@ def restart(place: str, part: str | None, kill: bool) -> None:
 @click.argument("names", metavar="GUEST...", nargs=-1, required=True)
 def rm(names: tuple[str, ...]) -> None:
     """Remove guests, and the ports that `boot` made for them."""
-    guests = {guest.name: guest for guest in _running().guests}
-    for name in names:
-        if name not in guests:
-            raise LabError(f"The lab has no guest {shown(name)}. {nearest(name, guests)}")
-    for name in dict.fromkeys(names):
-        guests[name].remove()
+    found = _running()
+    for guest in [_guest(found, name) for name in dict.fromkeys(names)]:
+        guest.remove()
 
 
 @lab.command()
@@ -260,6 +266,13 @@ def _resource(lab: "Lab", kind: str, wanted: str | None) -> dict[str, Any]:
         problem = f"Several {kind}s are named {shown(wanted)}."
     choices = "".join(f"\n  {one['id']}  {one['name']}" for one in matches or known)
     raise LabError(f"{problem} Give --{kind} one of these:{choices}" if choices else problem)
+
+
+def _guest(lab: "Lab", name: str) -> "Guest":
+    guests = {guest.name: guest for guest in lab.guests}
+    if name not in guests:
+        raise LabError(f"The lab has no guest {shown(name)}. {nearest(name, guests)}")
+    return guests[name]
 
 
 def _machine(lab: "Lab", name: str) -> "Machine":

@@ -15,12 +15,12 @@ from typing import Any, Self, TypeVar
 
 from quantum import loader
 from quantum.client import Client, Json
-from quantum.errors import ApiError, QuantumError, Unreachable
+from quantum.errors import ApiError, Unreachable
 from quantum.hints import nearest, shown
 from quantum.lab import guests, kernel, machines
 from quantum.lab.errors import LabError
 from quantum.lab.folder import Folder, Record, boot_id
-from quantum.lab.guests import WIRING_SECONDS, Guest, GuestRecord
+from quantum.lab.guests import WIRING_SECONDS, Guest, GuestRecord, if_possible
 from quantum.lab.machines import SERVER_PORT, Host, Machine, Sections, Switch
 from quantum.lab.places import Part, Place
 from quantum.lab.processes import wait_until
@@ -153,7 +153,7 @@ class Lab:
         """Make a network with a subnet for each CIDR."""
         with ExitStack() as undo:
             network_id = self.api.create("network", fields)["id"]
-            undo.callback(_if_possible, self.api.delete, "network", network_id)
+            undo.callback(if_possible, self.api.delete, "network", network_id)
             for cidr in cidrs:
                 version = 6 if ":" in cidr else 4
                 self.api.create("subnet", network_id=network_id, cidr=cidr, ip_version=version)
@@ -183,7 +183,7 @@ class Lab:
             undo.callback(shutil.rmtree, folder)
             if owns_port := "mac_address" not in on:
                 port = self.port(on, host, name=folder.name, device_id=folder.name)
-                undo.callback(_if_possible, self.api.delete, "port", port["id"])
+                undo.callback(if_possible, self.api.delete, "port", port["id"])
             else:
                 port = self._bind(on["id"], host, undo)
             if port["binding:vif_type"] == "binding_failed":
@@ -196,7 +196,8 @@ class Lab:
         return guest
 
     def _guest(self, folder: Path, record: GuestRecord) -> Guest:
-        return Guest(folder, self.host(record.vif.host), record, self.api)
+        host = self.host(record.vif.host)
+        return Guest(folder, host, self.host(record.booted_on or host.name), record, self.api)
 
     def _reserve(self, name: str | None) -> Path:
         if name is not None and not _GUEST_NAME.fullmatch(name):
@@ -217,7 +218,7 @@ class Lab:
             raise LabError(f"The guest {user} has that port. `quantum lab rm {user}` frees it.")
         before = {"binding:host_id": self.api.get("port", port_id)["binding:host_id"]}
         port = self.api.update("port", port_id, {"binding:host_id": host.name})
-        undo.callback(_if_possible, self.api.update, "port", port_id, before)
+        undo.callback(if_possible, self.api.update, "port", port_id, before)
         return port
 
     def _build_network(self, listener: socket.socket, detach: bool) -> None:
@@ -295,9 +296,3 @@ def _named(noun: str, name: str, places: Iterable[P]) -> P:
     if name not in by_name:
         raise LabError(f"The lab has no {noun} {shown(name)}. {nearest(name, by_name)}")
     return by_name[name]
-
-
-def _if_possible(undo: Callable[..., object], *arguments: object) -> None:
-    """An undoing that fails must not hide the error that called for it."""
-    with suppress(QuantumError):
-        undo(*arguments)
