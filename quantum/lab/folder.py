@@ -11,6 +11,7 @@ import msgspec
 
 from quantum.files import write_atomically
 from quantum.lab.errors import LabError
+from quantum.lab.places import INSIDE
 
 DEFAULT = Path("/run/quantum-lab")  # The same with and without sudo, and gone after a reboot.
 
@@ -29,6 +30,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, tag="quantum-lab"):
 
 
 def chosen() -> Path:
+    if INSIDE.is_mount():  # From here its processes cannot be seen, and it would look dead.
+        raise LabError("This is a place inside a lab. Leave it, and run the command outside.")
     return Path(os.getenv("QUANTUM_LAB") or DEFAULT).expanduser()
 
 

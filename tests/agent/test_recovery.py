@@ -3,6 +3,7 @@
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -240,15 +241,20 @@ def test_the_agent_outlasts_open_vswitch(lab, host, red, near, far, nic, daemon)
 
 
 @pytest.mark.ovs
-def test_a_bridge_that_carries_the_hosts_address_is_not_taken(lab, host, undo):
-    host.run(
-        "ovs-vsctl", "add-br", "br0", "--", "set", "bridge", "br0", f"datapath_type={lab.datapath}"
-    )
+@pytest.mark.parametrize(
+    "in_use", ["ip address add 10.9.0.1/24 dev br0", "ovs-ofctl add-flow br0 arp,actions=drop"]
+)
+def test_someone_elses_bridge_is_not_taken(lab, host, undo, in_use):
+    settings = ["set", "bridge", "br0", f"datapath_type={lab.datapath}", "fail_mode=secure"]
+    host.run("ovs-vsctl", "add-br", "br0", "--", *settings)
     undo.callback(host.run, "ovs-vsctl", "del-br", "br0")
-    host.ip("address add 10.9.0.1/24 dev br0")
+    host.run("ovs-ofctl", "add-flow", "br0", "priority=0,actions=normal")
+    host.run(*in_use.split())
+    wait_for(lambda: not configurations(lab, host)["problems"], "no problem")
     host.agent.stop()
     other = host.folder / "other.conf"
-    other.write_text(host.config.read_text().replace("[ovs]", "[ovs]\nbridge = br0"))
+    moved = host.config.read_text().replace("/state", "/other")
+    other.write_text(moved.replace("[ovs]", "[ovs]\nbridge = br0"))
     command = [*host.agent.command[:-1], str(host.inside / other.name)]
     with host.popen(*command, stderr=subprocess.DEVNULL) as agent:
         try:
@@ -257,6 +263,37 @@ def test_a_bridge_that_carries_the_hosts_address_is_not_taken(lab, host, undo):
             agent.terminate()
     assert agent.returncode == 0
     assert "NORMAL" in host.run("ovs-ofctl", "dump-flows", "br0").stdout
+
+
+@pytest.mark.ovs
+def test_a_listing_that_never_comes_unplugs_nothing(lab, host, undo, near, far):
+    database = host.part("ovsdb-server")
+    undo.callback(database.signal, signal.SIGCONT)
+    with Stream(near, far.address) as stream:
+        host.agent.stop()
+        database.signal(signal.SIGSTOP)
+        with host.popen(*host.agent.command, stderr=subprocess.DEVNULL) as agent:
+            try:
+                wait_for_problem(lab, host, "ovsdb-server")
+                stream.wait(5)
+            finally:
+                agent.terminate()
+    assert (stream.lost, lab.api.get("port", near.port_id)["status"]) == (0, "ACTIVE")
+
+
+@pytest.mark.ovs
+def test_a_wrong_and_jumping_clock_changes_nothing(lab, host, red):
+    """Each reading of the agent's wall clock is another hour behind the last."""
+    clock = "itertools.count(time.time() + 600, -3600).__next__"
+    code = f"import itertools, time; time.time = {clock}; import quantum.__main__"
+    host.agent.stop()
+    command = [sys.executable, "-c", code, "agent", "--config", host.agent.command[-1]]
+    with host.popen(*command, stderr=subprocess.DEVNULL) as agent:
+        try:
+            lab.guest(red, host)
+            assert lab.api.list("agent", host=host.name, alive=True)
+        finally:
+            agent.terminate()
 
 
 @pytest.mark.ovs

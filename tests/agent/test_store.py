@@ -84,3 +84,20 @@ def test_a_state_that_cannot_be_saved_is_a_problem_until_it_can(store, state):
     store.path.rmdir()
     assert store.flush()
     assert (store.read(), store.problem) == (state, "")
+
+
+def test_a_state_that_cannot_be_saved_leaves_no_older_one(store, state, monkeypatch):
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("quantum_agents.store.write_atomically", full)
+    record(store, state, update(complete=True, networks=[network()], ports=[port(3)]))
+    assert "No space left" in store.problem
+    assert store.read() is None
+
+
+def test_another_switch_is_refused_while_networks_are_carried(store, state, tmp_path):
+    with pytest.raises(ConfigError, match="ovs br0 could not remove"):
+        Store(tmp_path, "host1", "ovs br0").read()
+    record(store, state, update(complete=True))
+    assert Store(tmp_path, "host1", "ovs br0").read().ports == {}

@@ -180,3 +180,9 @@ def test_guests_boot_side_by_side(lab):
         guests = list(pool.map(lambda host: lab.guest(red, host), lab.hosts * 3))
     assert len({guest.name for guest in guests}) == 6
     assert set(Lab.find(lab.folder).guests) == set(guests)
+
+
+def test_a_command_inside_the_lab_is_refused_and_harms_nothing(lab):
+    command = ["env", f"QUANTUM_LAB={lab.folder}", sys.executable, "-m", "quantum", "lab", "down"]
+    assert "inside a lab" in lab.hosts[0].run(*command, check=False).stderr
+    assert lab.running

@@ -109,6 +109,6 @@ def _empty(lab):
         machine.start()
     for guest in lab.guests:
         guest.remove()
-    for kind in ("port", "network"):
+    for kind in ("vif", "port", "network"):
         for resource in lab.api.list(kind):
             lab.api.delete(kind, resource["id"])
