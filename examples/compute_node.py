@@ -28,8 +28,9 @@ def start(api: Client, host: str, guest: str, network_id: str, domain_file: str)
 
 def unplug(api: Client, host: str, guest: str) -> None:
     for port in api.list("port", {"binding:host_id": host, "device_id": guest}):
-        vif = api.vif(port["id"])
-        load_driver(vif.driver).unplug(vif, guest)
+        if port["binding:vif_type"] != "binding_failed":
+            vif = api.vif(port["id"])
+            load_driver(vif.driver).unplug(vif, guest)
         api.delete("port", port["id"])  # Last, so that a crash leaves it for the next run to find.
 
 

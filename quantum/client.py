@@ -172,8 +172,11 @@ class Client:
             raw = response.read()
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             connection.close()
-            untrusted = isinstance(error, ssl.SSLCertVerificationError)
-            mend = "Is its certificate the trusted one?" if untrusted else "Is the server running?"
+            mend = "Is the server running?"
+            if isinstance(error, ssl.SSLCertVerificationError):
+                mend = "Give its certificate in QUANTUM_CA, or an agent's in ca_certificate."
+            elif isinstance(error, ssl.SSLError if self._tls else ConnectionResetError):
+                mend = f"Is it running, and does it speak {'http' if self._tls else 'https'}://?"
             raise Unreachable(f"No answer from {self.url}: {error}. {mend}") from error
         with self._lock:
             self._idle.append(connection)

@@ -144,7 +144,8 @@ class Plugin(ABC):
                 )
         needed = " or ".join(sorted({str(each.physical_network) for each in network.segments}))
         raise BindingFailed(
-            f"Host {host.name} has no uplink to {needed}. Add one to its [agent] uplinks."
+            f"Host {host.name} has no uplink to {needed}. Add one to its agent's config: in "
+            "[agent] uplinks or, for a remote hypervisor, in its driver's section."
         )
 
     def choose_networks(self, tx: Transaction, project_id: str, host: Host) -> Sequence[Network]:

@@ -1,8 +1,11 @@
 """The server's state folder. Whoever can read it is an admin."""
 
+import fcntl
 import json
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +54,23 @@ class StateFolder:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise self._unusable(error) from None
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        """A second server here would point the folder's clients away from the first."""
+        self.make()
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConfigError(
+                    f"The server at {self.address()[0]} is using the state folder {self.path}. "
+                    "Stop it, or give this one another --state-dir."
+                ) from None
+            yield
+        finally:
+            os.close(descriptor)
 
     def admin_token(self) -> str:
         """Empty if there is none."""

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from quantum.client import Client
-from quantum.errors import AgentNotFound, QuantumError, Unreachable
+from quantum.errors import AgentNotFound, HTTPUnauthorized, QuantumError, Unreachable
 from quantum.model import Host
 from quantum.model.hoststate import (
     MAX_REPORT_ITEMS,
@@ -50,7 +50,8 @@ class Retry:
     def failed(self, error: QuantumError) -> None:
         if str(error) != self._cause:
             self._cause = str(error)
-            log.warning("Cannot %s, and will keep trying. %s", self._task, error)
+            mend = " Check [agent] token." if isinstance(error, HTTPUnauthorized) else ""
+            log.warning("Cannot %s, and will keep trying. %s%s", self._task, error, mend)
         # The spread keeps a cloud's agents from all coming back in the same instant.
         time.sleep(self._seconds * random.uniform(0.5, 1))
         self._seconds = min(self._seconds * 2, _LAST_RETRY_SECONDS)

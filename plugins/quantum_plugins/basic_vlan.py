@@ -1,5 +1,6 @@
 """Gives each network a VLAN id of its own on a physical network."""
 
+import re
 from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple, Self
@@ -10,6 +11,7 @@ from quantum.model import Network, Segment
 from quantum.plugin import Plugin, SegmentRequest, Transaction
 
 LOWEST_VLAN, HIGHEST_VLAN = 1, 4094
+_IDS = re.compile(r"^\d+$|\d\W+\d|=")
 
 
 class VlanRange(NamedTuple):
@@ -21,7 +23,8 @@ class VlanRange(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         name, *bounds = (part.strip() for part in text.split(":"))
-        one_word = len(name.split()) == 1
+        # A name alone must not be a range with the wrong punctuation.
+        one_word = len(name.split()) == 1 and bool(bounds or not _IDS.search(name))
         if not one_word or len(bounds) not in (0, 2) or not all(map(str.isdecimal, bounds)):
             raise ValueError(f"{text!r} must be written like physnet1:100:199")
         if not bounds:
@@ -71,6 +74,11 @@ class BasicVlan(Plugin):
         for physical_network, ids in ranges:
             if ids and (free := tx.lowest_free_id("vlan", physical_network, ids[0], ids[-1])):
                 return [_vlan(physical_network, free)]
+        if not any(each.ids for each in ranges):
+            raise NoNetworkAvailable(
+                "Unable to create the network. [basic_vlan] vlan_ranges gives no ids to choose "
+                "from. Have an admin set provider:segmentation_id, or add a range."
+            )
         raise NoNetworkAvailable(
             "Unable to create the network. No VLAN id is free. Delete a network, or have the "
             "operator widen [basic_vlan] vlan_ranges. A deleted network's id comes back once every "

@@ -5,11 +5,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
+from msgspec.structs import fields
 
 from quantum import loader
 from quantum.cli.options import connect, find_server, print_table, server_options
 from quantum.hints import nearest, shown
 from quantum.server.settings import Url
+from quantum.vif import RemoteDriver, VifDriver
 
 
 @click.group()
@@ -59,6 +61,12 @@ def print_config(
     """Print a new host's agent config, with a new token and the certificate to trust."""
     from quantum import certificates
 
+    driver = hypervisor and loader.load(loader.VIF_DRIVERS, hypervisor, VifDriver)
+    remote = driver and issubclass(driver, RemoteDriver)
+    if remote and (uplinks or switch):
+        raise click.UsageError(
+            f"For {hypervisor}, leave out --uplink and --switch, and fill in its own section."
+        )
     url, _, certificate = find_server(config, state_dir)
     url = server or url
     trusted = certificates.pem_of(certificate) if certificate and url.startswith("https") else ""
@@ -68,8 +76,10 @@ def print_config(
     lines = ["[agent]", f"server = {url}", f"token = {token['secret']}", f"host = {name}"]
     lines += [f"hypervisor = {hypervisor}"] if hypervisor else []
     lines += [f"switch = {switch}"] if switch else []
-    lines += [f"uplinks = {uplinks}" if uplinks else "# uplinks = physnet1:eth1"]
+    lines += [] if remote else [f"uplinks = {uplinks}" if uplinks else "# uplinks = physnet1:eth1"]
     lines += ["ca_certificate =", textwrap.indent(trusted, "    ").rstrip()] if trusted else []
+    if driver and (needed := [key.name for key in fields(driver.Settings) if key.required]):
+        lines += ["", f"[{hypervisor}]", "# Fill these in.", *(f"# {key} =" for key in needed)]
     click.echo("\n".join(lines))
     if urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"):
         click.echo(f"Note: only this machine can reach {url}. See --server.", err=True)

@@ -34,8 +34,8 @@ def find_server(config: Path | None, state_dir: Path | None) -> tuple[str, str, 
     url, certificate = folder.address()
     if not url:
         raise ConfigError(
-            f"No server has run in {folder.path}. Set QUANTUM_URL and QUANTUM_TOKEN, or give the "
-            "server's --state-dir."
+            f"No server has run in {folder.path}. Start it, give its --state-dir, or set "
+            "QUANTUM_URL and QUANTUM_TOKEN."
         )
     if not (token := folder.admin_token()):
         raise ConfigError(

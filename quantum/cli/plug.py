@@ -1,7 +1,8 @@
-"""`quantum plug` and `quantum unplug`."""
+"""`quantum plug`, `unplug` and `vifs`."""
 
 import json
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,14 @@ from quantum.errors import ServiceUnavailable, Unreachable
 from quantum.hints import shown
 
 _MARGIN_SECONDS = 30  # For the server's answer to a time-out to arrive before our own.
+_PLUGGED = ("id", "port_id", "mac_address", "device", "addresses")
+_LISTED = ("id", "instance", "host", "network_id", "addresses", "status", "status_reason")
 _timeout = click.option(
-    "--timeout", type=click.FloatRange(0, 600), default=45, metavar="SECONDS", show_default=True
+    "--timeout",
+    type=click.FloatRange(0, 600, min_open=True),
+    default=45,
+    metavar="SECONDS",
+    show_default=True,
 )
 
 
@@ -67,7 +74,7 @@ def plug(
         click.echo(json.dumps(answer, indent=2))
         return
     plugged = answer["vifs"] if several else [answer["vif"]]
-    _print(plugged)
+    _print(plugged, _PLUGGED)
     for each in plugged:
         if not each["live"]:
             click.echo(f"\n{each['device']} will be wired when the guest starts, with this NIC:")
@@ -99,7 +106,7 @@ def unplug(
         raise click.ClickException(f"No VIF has the id or instance {shown(which)}.")
     # Guests on different hosts may share a name, and --all is for one guest.
     if len(found) > 1 and not (every and len({each["host"] for each in found}) == 1):
-        _print(found)
+        _print(found, _LISTED)
         raise click.ClickException(
             "Several VIFs match. Name one, or use --host, --network or --all."
         )
@@ -107,9 +114,16 @@ def unplug(
         client.request("DELETE", f"/vifs/{each['id']}", query={"timeout": timeout}, reply=object)
 
 
-def _print(vifs: list[dict[str, Any]]) -> None:
+@click.command("vifs")
+@server_options
+def list_vifs(config: Path | None, state_dir: Path | None) -> None:
+    """List the NICs that `quantum plug` gave, and why any is still coming or going."""
+    _print(connect(config, state_dir).list("vif"), _LISTED)
+
+
+def _print(vifs: list[dict[str, Any]], columns: Sequence[str]) -> None:
     rows = []
     for vif in vifs:
         addresses = ",".join(fixed["ip_address"] for fixed in vif["fixed_ips"])
-        rows.append([*map(vif.get, ("id", "host", "port_id", "mac_address", "device")), addresses])
-    print_table(["VIF", "HOST", "PORT", "MAC", "DEVICE", "ADDRESSES"], rows)
+        rows.append([addresses if key == "addresses" else vif[key] for key in columns])
+    print_table([key.upper() for key in columns], rows)

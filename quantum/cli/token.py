@@ -11,7 +11,7 @@ from quantum.config import Config
 from quantum.model.tokens import id_of
 from quantum.server.settings import read_settings
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @click.group()
@@ -22,7 +22,7 @@ def token() -> None:
 def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"([1-9][0-9]{0,9})([smhd]?)", text.lower())):
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,9})([smhd])", text.lower())):
         raise click.BadParameter("write it like 90s, 15m, 12h or 30d")
     return int(match[1]) * _UNITS[match[2]]
 

@@ -30,7 +30,9 @@ def claims(ctx: Context, host: str, strays: Sequence[Stray]) -> list[Port]:
     found = {}
     for stray in strays:
         alike = records.as_ports(ctx.tx, ctx.tx.all_among(_WITH_MAC, _guest_macs(stray)))
-        # A device that a port here could explain, or that several could, decides nothing.
+        if stray.moved_from:
+            alike = [port for port in alike if port.host in (host, stray.moved_from)]
+        # Members choose MACs. Were any of several ports enough, one could capture another's guest.
         if len(alike) == 1 and alike[0].host != host and _may_take(ctx, stray, alike[0]):
             found[alike[0].id] = alike[0]
     return list(found.values())

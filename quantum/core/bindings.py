@@ -76,6 +76,10 @@ def agent_of(ctx: Context, host: str) -> AnyRow:
     return agent
 
 
+def host_named(ctx: Context, name: str) -> Host:
+    return msgspec.convert(agent_of(ctx, name).registration, Host)
+
+
 def store(ctx: Context, old: Port | None, port: Port, *, keep_last: bool = False) -> Port:
     """Store a new or changed port, bound to the host that it names if that can be done.
 
@@ -85,8 +89,6 @@ def store(ctx: Context, old: Port | None, port: Port, *, keep_last: bool = False
     rows = of_port(ctx, port.id) if old else {}
     here = rows.get(port.host)
     last = rows.get(old.host) if old and old.host != port.host else None
-    if old and old.host != port.host:
-        orders.follow(ctx, port)
     binding = None
     try:
         binding = decide(ctx, port, is_there=here is not None) if port.host else None
@@ -94,6 +96,9 @@ def store(ctx: Context, old: Port | None, port: Port, *, keep_last: bool = False
     except BindingFailed as error:
         log.warning("Cannot bind port %s: %s", port.id, status.plain(str(error)))
         port = _down(port, FAILED, status.plain(str(error)))
+    if old and old.host != port.host:
+        orders.check_move(ctx, port, host_named(ctx, port.host) if binding else None)
+        orders.follow(ctx, port)
     kept = here if here and binding and here.segment_id == binding.segment.id else None
     if kept:
         port = replace(port, **status.standings(ctx, [kept])[0]._asdict())
@@ -115,6 +120,8 @@ def store_inactive(ctx: Context, port: Port, host: str, profile: dict[str, Any])
     there = replace(port, host=host, profile=profile)
     row = of_port(ctx, port.id).get(host)
     binding = decide(ctx, there, is_there=row is not None)
+    if row is None:
+        orders.check_move(ctx, port, host_named(ctx, host))
     if row and row.segment_id == binding.segment.id:
         ctx.tx.run(_UPDATE, key=row.id, profile=profile, decision=binding)
     else:
@@ -134,7 +141,7 @@ def leave(ctx: Context, port: Port, row: AnyRow) -> None:
 def unbind(ctx: Context, port: Port) -> None:
     """Take a port that is about to be deleted off every host."""
     if port.host:
-        orders.follow(ctx, replace(port, host=""))
+        orders.check_move(ctx, port, None)
     for row in of_port(ctx, port.id).values():
         leave(ctx, port, row)
 

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterable, Sequence
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, insert, select, update
 
 from quantum.core import adoption, bindings, carriers, journal, orders, status, vifs
@@ -135,7 +135,9 @@ def take_report(ctx: Context, host: str, report: Report) -> Receipt:
         adoption.adopt(ctx, host, strays)
     news: dict[str, object] = {"heard_at": ctx.tx.seconds}
     if report.strays is not None:
-        news["strays"] = strays
+        news["strays"] = [
+            replace(stray, moved_from="") for stray in strays
+        ]  # It is news only once.
     if report.problems is not None:
         news["problems"] = [status.plain(problem) for problem in report.problems[:_MAX_SHOWN]]
     if not ctx.tx.run(_UPDATE_AGENT, name=host, **news).rowcount:

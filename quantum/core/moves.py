@@ -102,6 +102,7 @@ def activate(ctx: Context, port_id: str, host: str) -> PortBinding:
         raise PortBindingAlreadyActive(
             f"Binding for port {port.id} on host {host} is already active."
         )
+    ctx.caller.require_host(port.host or host, COMPUTE)
     return _bind(ctx, port, host, _on(ctx, port, host).profile, active=True)
 
 

@@ -20,7 +20,7 @@ from quantum.core.context import Context
 from quantum.db.tables import vifs
 from quantum.db.transaction import AnyRow, Rows
 from quantum.errors import PortInUse
-from quantum.model import Port, Vif
+from quantum.model import Host, Port, Vif
 from quantum.model.hoststate import Order
 
 PLUGGING, WIRING, PLUGGED = "plugging", "wiring", "plugged"
@@ -33,6 +33,7 @@ _OPEN = (
     .order_by(vifs.c.queued_at, vifs.c.position)
 )
 _OPEN_AMONG = _OPEN.where(vifs.c.order_id.in_(bindparam("ids")))
+_FOLLOW = update(vifs).where(vifs.c.port_id == bindparam("port"))
 _UPDATE = update(vifs).where(vifs.c.id == bindparam("key"))
 
 
@@ -74,11 +75,21 @@ def advance(ctx: Context, port: Port) -> None:
         change(ctx, row, state=PLUGGED)
 
 
+def check_move(ctx: Context, port: Port, target: Host | None) -> None:
+    """Refuse a move after which no agent could unplug the port's NIC. None is to no host."""
+    if (row := of_port(ctx, port.id)) is None:
+        return
+    if row.state != PLUGGED:
+        mend = "Wait for its host's agent."
+    elif target is None:
+        mend = "Delete the VIF first, or name a host that can take the port."
+    elif row.hypervisor not in (target.hypervisor, *target.other_drivers):
+        mend = f"It can move only to another {row.hypervisor} host."
+    else:
+        return
+    raise PortInUse(f"Port {port.id} is a NIC of {row.instance}, by VIF {row.id}. {mend}")
+
+
 def follow(ctx: Context, port: Port) -> None:
-    """A port is about to change hosts. Its VIF goes with it, if it can."""
-    row = of_port(ctx, port.id)
-    if row and (not port.host or row.state != PLUGGED):
-        mend = "Delete the VIF first." if row.state == PLUGGED else "Wait for its host's agent."
-        raise PortInUse(f"Port {port.id} is a NIC of {row.instance}, by VIF {row.id}. {mend}")
-    if row:
-        ctx.tx.run(_UPDATE, key=row.id, host=port.host)
+    """The port has changed hosts. Its VIF goes with it."""
+    ctx.tx.run(_FOLLOW, port=port.id, host=port.host)

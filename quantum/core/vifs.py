@@ -125,8 +125,11 @@ def rows_of(ctx: Context, ids: Sequence[str]) -> dict[str, AnyRow]:
     return {row.id: row for row in ctx.tx.all_among(_BY_ID, ids)}
 
 
-def plug(ctx: Context, bodies: Sequence[Any]) -> list[str]:
-    """Make and bind each VIF's port, and order the plug. One that exists is left to go on."""
+def plug(ctx: Context, bodies: Sequence[Any]) -> tuple[list[str], list[str]]:
+    """Make and bind each VIF's port, and order the plug. One that exists is left to go on.
+
+    Gives their ids, and those among them that were not plugged already.
+    """
     ctx.caller.require(PLUGGERS, "plug NICs")
     items = [{"id": str(uuid.uuid4()), **VIFS.check_new(ctx.caller, body)} for body in bodies]
     ids = [values["id"] for values in items]
@@ -142,7 +145,7 @@ def plug(ctx: Context, bodies: Sequence[Any]) -> list[str]:
         else:
             ctx.tx.run(_DELETE, id=values["id"])
             _create(ctx, values, position)
-    return ids
+    return ids, [id for id in ids if id not in known or known[id].state != PLUGGED]
 
 
 def unplug(ctx: Context, ids: Sequence[str], *, again: bool) -> None:
@@ -160,7 +163,13 @@ def unplug(ctx: Context, ids: Sequence[str], *, again: bool) -> None:
         except BindingFailed:  # Its host was evicted, or has never been.
             _remove(ctx, row)
             continue
-        binding = bindings.of_port(ctx, port.id).get(row.host)
+        bound = bindings.of_port(ctx, port.id)
+        if again and (others := sorted(bound.keys() - {row.host})):
+            raise PortInUse(
+                f"Port {port.id} is also bound on {others[0]}, so its guest may be on either "
+                "host. Finish the move, and delete the binding that is not in use."
+            )
+        binding = bound.get(row.host)
         vif = (
             replace(bindings.vif(ctx, port, binding), driver=row.vif["driver"])
             if binding
@@ -296,7 +305,10 @@ def _take_port(ctx: Context, values: Values) -> tuple[Port, Values]:
             raise InvalidInput.because(f"{key} is not that of port {port.id}. Leave it out")
     if row := orders.of_port(ctx, port.id):
         raise PortInUse(f"Port {port.id} is a NIC of {row.instance} already, by VIF {row.id}.")
-    if port.host not in ("", values["host"]) or port.device_id not in ("", instance):
+    if {port.host, *bindings.of_port(ctx, port.id)} - {
+        "",
+        values["host"],
+    } or port.device_id not in ("", instance):
         raise PortInUse(
             f"Port {port.id} is another host's or another instance's. "
             "Clear its binding:host_id and device_id, or use another port."

@@ -90,7 +90,10 @@ def up(hosts: int, switch: str | None, datapath: str | None, plugin: str) -> Non
 @click.argument("cidrs", metavar="CIDR...", nargs=-1, required=True)
 def network(name: str, cidrs: tuple[str, ...]) -> None:
     """Make a network with a subnet for each CIDR, and print its id."""
-    click.echo(_running().network(*cidrs, name=name)["id"])
+    running = _running()
+    if running.api.list("network", name=name):
+        raise click.ClickException(f"The lab has a network named {name!r}. Choose another name.")
+    click.echo(running.network(*cidrs, name=name)["id"])
 
 
 @lab.command()

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +96,8 @@ class Guest(Place):
         for place in (source, self, target):
             if not place.running:
                 raise LabError(f"{place} is off. Run `quantum lab start {place}`.")
+        if self._plugged():
+            raise LabError(f"{self} has NICs from `quantum plug`. Unplug those first.")
 
         def unbind(host: Host) -> None:
             api.request("DELETE", f"{bindings}/{host}", reply=type(None))
@@ -116,11 +118,18 @@ class Guest(Place):
 
     def remove(self) -> None:
         """Switch it off for good. Its port is deleted too, unless the guest was given one."""
+        with suppress(QuantumError):  # With its agent away, a VIF goes when that returns.
+            for vif in self._plugged():
+                path, wait = f"/vifs/{vif['id']}", {"timeout": 5}
+                if_possible(partial(self._api.request, "DELETE", path, query=wait, reply=object))
         if self._owns_port:
             with suppress(PortNotFound):
                 self._api.delete("port", self.port_id)
         self.stop()
         shutil.rmtree(self.folder)
+
+    def _plugged(self) -> list[dict[str, Any]]:
+        return self._api.list("vif", instance=self.name, host=self.host.name)
 
     def _save(self) -> None:
         booted_on = self._within.name if self._within and self._within != self.host else ""

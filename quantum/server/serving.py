@@ -23,7 +23,11 @@ class Serving:
         """Serve until stopped, or in the main thread until SIGTERM or SIGINT."""
         settings = self._assembly.settings
         certificate, key = _tls_files(settings)
-        with _listen(settings, secure=bool(certificate)) as sock, self._assembly.running() as app:
+        with (
+            _listen(settings, secure=bool(certificate)) as sock,
+            settings.folder.taken(),
+            self._assembly.running() as app,
+        ):
             url = settings.public_url or _own_url(settings.listen, sock, certificate)
             own = certificate and certificates.vouches_for_itself(certificate)
             settings.folder.save_address(url, certificate if own else None)

@@ -230,6 +230,14 @@ class RemoteDriverContract(DriverContract):
             assert guest.link(vif.mac_address)[1] is connected
             assert self._listed(driver, vif).live is connected
 
+    def test_a_renamed_guest_still_loses_its_nic(
+        self, driver: RemoteDriver, guest: RemoteGuest
+    ) -> None:
+        before, vif = guest.macs(), self.new_vif()
+        driver.plug(vif, guest.name)
+        driver.unplug(vif, "its-former-name")
+        assert guest.macs() == before
+
     def _listed(self, driver: RemoteDriver, vif: Vif) -> Nic:
         (nic,) = (nic for nic in driver.nics(self.host) if nic.mac_address == vif.mac_address)
         return nic

@@ -127,12 +127,14 @@ def test_a_compute_service_acts_on_its_own_hosts_alone(cloud, port):
     assert status("PUT", free, {"port": {"binding:host_id": "", "device_id": ""}}) == 200
 
 
-def test_a_target_takes_over_only_a_port_that_it_was_offered(cloud, port):
+def test_a_move_needs_a_token_for_both_hosts(cloud, port):
+    both = cloud.token(role="compute", hosts=["host1", "host2"])
     target = cloud.token(role="compute", hosts=["host2"])
-    bind(cloud, port, "host2", cloud.token(role="compute", hosts=["host1", "host2"]))
+    bind(cloud, port, "host2", both)
     assert bindings(cloud, port, target) == [("host2", "INACTIVE", False)]
     assert cloud.http("DELETE", f"{port['path']}/bindings/host1", token=target).status == 403
-    assert cloud.http("PUT", f"{port['path']}/bindings/host2/activate", token=target).status == 200
+    activate = ("PUT", f"{port['path']}/bindings/host2/activate")
+    assert [cloud.http(*activate, token=token).status for token in (target, both)] == [403, 200]
 
 
 def stray(port, first="fe", **more):
@@ -176,5 +178,9 @@ def test_a_port_follows_its_guest_only_between_one_agents_hosts(cloud, port):
     assert cloud.http("GET", "/v2.0/hosts", token=both).body == {
         "hosts": [{"name": "host1"}, {"name": "host2"}]
     }
+    cloud.port(cloud.network(), mac_address=port["mac_address"])  # A twin elsewhere is no matter.
     report(cloud, "host2", token=both, strays=moved)
     assert host_of(cloud, port) == "host2"
+    cloud.api.update("port", port["id"], {"binding:host_id": "host1"})
+    report(cloud, "host2", token=both)
+    assert host_of(cloud, port) == "host1"

@@ -248,3 +248,27 @@ def test_only_an_admin_or_that_hosts_compute_service_plugs(cloud, vifs):
     assert [cloud.http("DELETE", path, token=token).status for token in others] == [403, 403, 404]
     assert cloud.http("GET", "/v2.0/vifs", token=others[2]).body == {"vifs": []}
     assert cloud.http("GET", path, token=own).body["vif"]["project_id"] == "blue"
+
+
+def test_a_vif_moves_only_to_where_it_can_be_unplugged(cloud, vifs):
+    cloud.host("host2")
+    other = {"name": "esx1", "hypervisor": "esx", "switch": "a", "vif_type": "esx"}
+    cloud.http("PUT", "/v2.0/hosts/esx1", other | {"uplinks": {"physnet1": "vSwitch0"}})
+    vif = vifs.plugged()
+    path = f"/v2.0/ports/{vif['port_id']}"
+    for request in [
+        ("PUT", path, {"port": {"binding:host_id": "hots2"}}),
+        ("PUT", path, {"port": {"binding:host_id": "esx1"}}),
+        ("POST", f"{path}/bindings", {"binding": {"host": "esx1"}}),
+    ]:
+        assert cloud.http(*request).error == (409, "PortInUse")
+    assert cloud.http("POST", f"{path}/bindings", {"binding": {"host": "host2"}}).status == 201
+    assert "Finish the move" in vifs.unplug(vif).result().message
+    assert cloud.api.get("vif", vif["id"]) == vif
+
+
+def test_a_failure_spares_what_an_earlier_request_plugged(cloud, vifs):
+    vif = vifs.plugged()
+    request = vifs.plug(id=vif["id"], network_ids=[vif["network_id"]] * 2)
+    vifs.outcome(*orders(cloud, "host1", "plug"), error="No more slots.")
+    assert (request.result().message, cloud.api.list("vif")) == ("No more slots.", [vif])

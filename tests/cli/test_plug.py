@@ -46,7 +46,7 @@ def test_nics_are_plugged_and_unplugged_by_name(cloud, run):
 
     assert "Several VIFs match" in run("unplug vm").stderr
     assert run(f"unplug {vif['id']}").returncode == 0
-    assert len(cloud.api.list("vif")) == 2
+    assert [row.split()[-1] for row in run("vifs").stdout.splitlines()[1:]] == ["PLUGGED"] * 2
     assert run("unplug vm --all").returncode == 0
     assert [port["name"] for port in cloud.api.list("port")] == ["spare"]
 
@@ -63,3 +63,10 @@ def test_a_ports_xml_needs_no_libvirt_and_warns_if_nobody_would_wire_it(cloud):
     assert "not adoptable" in done.stderr
     cloud.api.update("network", network["id"], adoptable=True)
     assert quantum(*command[3:]).stderr == ""
+
+
+def test_a_port_shows_why_it_is_down(cloud):
+    cloud.port(cloud.network("10.0.0.0/24"), "compute1", name="web")
+    shown = quantum("port", "show", "web", "--state-dir", cloud.folder).stdout
+    assert "10.0.0.2" in shown
+    assert "No agent has registered host 'compute1'" in shown

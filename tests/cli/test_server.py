@@ -47,6 +47,7 @@ def test_start_up_mistakes_are_one_clear_error(tmp_path, server):
     assert "in use" in start("--listen", server.url.removeprefix("http://"))
     assert "quantum cert create" in start("--listen", "0.0.0.0:0")
     assert not (tmp_path / "state").exists()
+    assert server.url in start("--state-dir", server.state, "--listen", "127.0.0.1:0")
 
 
 def test_a_token_is_made_listed_and_revoked(server):
@@ -143,3 +144,11 @@ def test_a_listener_is_listed_and_resynced(tmp_path):
         assert quantum("listener", "resync", "diary", *state).returncode == 0
         assert "could not be found" in refused(quantum("listener", "resync", "other", *state))
         assert quantum("listener", "list", *state).stdout.splitlines()[1].startswith("diary")
+
+
+def test_a_remote_hosts_config_shows_what_its_driver_needs(server):
+    command = ["host", "config", "esx1", "--hypervisor", "esx"]
+    printed = quantum(*command, **server.env).stdout
+    assert "uplinks" not in printed
+    assert printed.endswith("# url =\n# username =\n# password =\n# switches =\n")
+    assert "leave out --uplink" in refused(quantum(*command, "--uplink", "a:b", **server.env))

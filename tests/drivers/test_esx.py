@@ -464,6 +464,15 @@ def test_a_task_that_never_ends_is_given_up(esx_host, load, requests):
     assert "CancelTask" in requests.sent
 
 
+def test_a_task_that_is_lost_sight_of_is_not_a_clean_failure(esx_host, load, requests):
+    def lost(*_):
+        raise ConnectionResetError
+
+    requests.rewrite("info.state", lost)
+    with pytest.raises(PlugUncertain, match="ReconfigVM_Task had begun"):
+        load(esx_host).plug(new_vif(esx_host), esx_host.guests[0].name)
+
+
 def test_a_property_that_cannot_be_read_is_not_taken_for_empty(esx_host, load, requests):
     def denied(send):
         page = send()

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from signal import SIGCONT, SIGSTOP
 from xml.etree import ElementTree
 
+import libvirt
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from quantum.errors import PlugError
+from quantum.errors import PlugError, PlugUncertain
 from quantum.lab.places import Place
 from quantum.testing import DriverContract
 from quantum.vif import load_driver
@@ -239,6 +240,32 @@ def test_a_port_is_in_one_guest_and_one_shape(libvirtd, driver):
         with pytest.raises(PlugError, match="Unplug it, and plug it again"):
             driver.plug(changed, "first")
     assert (first.macs(), second.macs()) == ([vif.mac_address], [])
+
+
+def test_a_renamed_guest_still_loses_its_nic(libvirtd, driver):
+    guest, vif = libvirtd.define("before"), new_vif()
+    driver.plug(vif, "before")
+    guest.virsh("domrename", "after")
+    driver.unplug(vif, "before")
+    assert guest.macs() == []
+
+
+def test_a_connection_lost_during_the_attach_is_not_a_clean_failure(libvirtd, driver, monkeypatch):
+    guest, vif = libvirtd.define("vm2"), new_vif()
+    attach = libvirt.virDomain.attachDeviceFlags
+
+    def lost(*arguments):
+        raise libvirt.libvirtError("client socket is closed")
+
+    def attach_and_lose(domain, *arguments):
+        attach(domain, *arguments)
+        monkeypatch.setattr(libvirt.virDomain, "XMLDesc", lost)
+        lost()
+
+    monkeypatch.setattr(libvirt.virDomain, "attachDeviceFlags", attach_and_lose)
+    with pytest.raises(PlugUncertain, match="socket is closed"):
+        driver.plug(vif, "vm2")
+    assert guest.macs() == [vif.mac_address]
 
 
 def test_a_name_that_is_another_guests_uuid_is_refused(libvirtd, driver):

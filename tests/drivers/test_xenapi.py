@@ -323,7 +323,8 @@ class TestGuests:
         driver.prepare("xen1", vif.segment, 1500)
         web.add_mac(vif.mac_address.upper(), 100)
         web.add_mac("02:00:00:00:00:01", 100, other_config={"quantum-port-id": vif.port_id})
-        assert driver.plug(vif, "web")
+        with pytest.raises(PlugError, match="not made for this port"):
+            driver.plug(vif, "web")
         driver.unplug(vif, "web")
         assert web.macs() == [vif.mac_address, "02:00:00:00:00:01"]
 

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from quantum.lab.cloud import Lab
+from quantum.lab.errors import LabError
 from tests.lab.users import QUANTUM, User
 from tests.support.labs import PATIENCE
 from tests.support.waiting import wait_for
@@ -186,3 +187,13 @@ def test_a_command_inside_the_lab_is_refused_and_harms_nothing(lab):
     command = ["env", f"QUANTUM_LAB={lab.folder}", sys.executable, "-m", "quantum", "lab", "down"]
     assert "inside a lab" in lab.hosts[0].run(*command, check=False).stderr
     assert lab.running
+
+
+def test_a_guest_with_a_plugged_nic_does_not_move_and_takes_it_along_when_removed(lab):
+    host, other = lab.hosts
+    guest = lab.guest(lab.network("10.0.0.0/24"), host)
+    lab.api.create("vif", instance=guest.name, host=host.name, network_id=lab.network()["id"])
+    with pytest.raises(LabError, match="Unplug those first"):
+        guest.move(other)
+    guest.remove()
+    assert lab.api.list("port") == []

@@ -116,7 +116,8 @@ class LibvirtDriver(VifDriver):
                 "still may. Check libvirtd, and then plug or unplug the port again."
             ) from None
         except (libvirt.libvirtError, PlugError) as error:
-            raise PlugError(f"Cannot {action}: {str(error).rstrip('.')}.") from error
+            kind = PlugUncertain if isinstance(error, PlugUncertain) else PlugError
+            raise kind(f"Cannot {action}: {str(error).rstrip('.')}.") from error
 
 
 class _Turns:
@@ -239,21 +240,37 @@ def _plug(connection: Connection, vif: Vif, instance: str, xml: str, deadline: f
     for other in domains:
         if other is not domain and _places(_nics(other), vif):
             raise PlugError(f"the domain {other.name()!r} has that port. Unplug it there first.")
-    while nics := _nics(domain):
-        _check_room(nics, vif)
-        if not (missing := nics.keys() - _places(nics, vif)):
-            return _LIVE in nics
-        _check_not_saved(domain, nics)
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        # One call changes both the running guest and its definition, or neither.
-        with _unless_overtaken(domain, nics):
-            domain.attachDeviceFlags(xml, sum(missing))
+    tried = False
+    try:
+        while nics := _nics(domain):
+            _check_room(nics, vif)
+            if not (missing := nics.keys() - _places(nics, vif)):
+                return _LIVE in nics
+            _check_not_saved(domain, nics)
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            tried = True
+            # One call changes both the running guest and its definition, or neither.
+            with _unless_overtaken(domain, nics):
+                domain.attachDeviceFlags(xml, sum(missing))
+    except libvirt.libvirtError as error:
+        if tried and _may_have(domain, vif):
+            raise PlugUncertain(f"{error}. The guest may have the NIC: unplug it") from error
+        raise
     raise PlugError("the domain has just gone.")
 
 
+def _may_have(domain: Domain, vif: Vif) -> bool:
+    try:
+        return bool(_places(_nics(domain), vif))
+    except libvirt.libvirtError:
+        return True
+
+
 def _unplug(connection: Connection, vif: Vif, instance: str, deadline: float) -> None:
-    if (domain := _find(connection.listAllDomains(), instance)) is None:
+    domains = connection.listAllDomains()
+    renamed = (other for other in domains if _places(_nics(other), vif))
+    if (domain := _find(domains, instance) or next(renamed, None)) is None:
         return
     asked = -math.inf
     while places := _places(nics := _nics(domain), vif):

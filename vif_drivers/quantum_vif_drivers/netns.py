@@ -33,8 +33,9 @@ Link = Any  # A pyroute2 link message.
 
 
 class NetnsDriver(VifDriver):
-    """An instance is a name from `ip netns list`, or the absolute path of a network namespace.
+    """A veth pair into a network namespace.
 
+    An instance is a name from `ip netns list`, or the absolute path of a network namespace.
     Call it in the host's namespace. The host's end is left down and on no bridge, for the agent.
     """
 
@@ -47,7 +48,8 @@ class NetnsDriver(VifDriver):
         ):
             if namespace is None:
                 raise PlugError(
-                    f"There is no network namespace {instance!r}. Make it with `ip netns add`."
+                    f"There is no network namespace {instance!r} on this host. "
+                    "Name the host that has it, or make it with `ip netns add`."
                 )
             end = _find(host, vif.device)
             if end and not _is_ours(end, vif, instance):

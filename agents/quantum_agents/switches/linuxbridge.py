@@ -29,6 +29,8 @@ _NO_VLANS = (
 
 
 class LinuxBridge(Switch):
+    """A Linux bridge and a VLAN device for each segment."""
+
     network_types = frozenset({"vlan"})
 
     def __init__(self, settings: Any, uplinks: Mapping[str, str]) -> None:

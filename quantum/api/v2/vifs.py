@@ -42,7 +42,7 @@ def _plug(exchange: Exchange) -> Reply | Wait:
         timeouts = [Seconds().check("timeout", i["timeout"]) for i in given if "timeout" in i]
         seconds = exchange.seconds("timeout", max(timeouts, default=TIMEOUT_SECONDS))
         several = bulk or any("network_ids" in item for item in given)
-        return _Plugging(vifs.plug(ctx, [v for i in items for v in _each(i)]), several, seconds)
+        return _Plugging(*vifs.plug(ctx, [v for i in items for v in _each(i)]), several, seconds)
 
     return exchange.write(work)(exchange)
 
@@ -67,6 +67,8 @@ class _Plugging:
     """The rest of a POST: wait until all are plugged, or take all back."""
 
     ids: list[str]
+    unfinished: list[str]
+    """What a failure takes back. An earlier request's working NIC stays."""
     several: bool
     seconds: float
     failure: ApiError | None = None
@@ -76,12 +78,12 @@ class _Plugging:
         step = exchange.read(lambda ctx: self._look(ctx, exchange))
         if not isinstance(step, ApiError):
             return step
-        exchange.write(lambda ctx: vifs.unplug(ctx, self.ids, again=False))
+        exchange.write(lambda ctx: vifs.unplug(ctx, self.unfinished, again=False))
         return replace(self, failure=step)(exchange)
 
     def _look(self, ctx: Context, exchange: Exchange) -> Reply | Wait | ApiError:
         rows = vifs.rows_of(ctx, self.ids)
-        alive = [row for row in rows.values() if row.state != FAILED]
+        alive = [row for row in rows.values() if row.state != FAILED and row.id in self.unfinished]
         left = exchange.seconds_left(self.seconds)
         wait = Wait(journal.interest_in(ctx, *(row.port_id for row in alive)), left, self)
         if self.failure:

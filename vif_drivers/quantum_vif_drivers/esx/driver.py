@@ -18,7 +18,10 @@ _ALL_VLANS = 4095
 
 
 class EsxDriver(RemoteDriver):
-    """An instance is a guest's instance UUID, BIOS UUID or name. A host has its vSphere name."""
+    """NICs and port groups on an ESX host, or through vCenter.
+
+    An instance is a guest's instance UUID, BIOS UUID or name. A host has its vSphere name.
+    """
 
     Settings = EsxSettings
     settings: EsxSettings
@@ -57,7 +60,7 @@ class EsxDriver(RemoteDriver):
 
     def unplug(self, vif: Vif, instance: str) -> None:
         with _explained(f"unplug port {vif.port_id} from {instance!r}"):
-            found = inventory.find_guest(self._session, instance)
+            found = inventory.find_guest(self._session, instance) or self._renamed(vif)
             if not vif.host:
                 self._settle(found, lambda guest: cards.to_unplug(guest, vif), [])
                 return
@@ -159,12 +162,18 @@ class EsxDriver(RemoteDriver):
         site = inventory.find_site(self._session, host)
         return site, PortGroup(self._session, site, wanted)
 
+    def _renamed(self, vif: Vif) -> Guest | None:
+        """Whichever guest has the port's NIC."""
+        everything = self._session.read_all({vim.VirtualMachine: inventory.GUEST_PATHS})
+        guests = (guest for guest in inventory.guests_in(everything) if not guest.template)
+        return next((guest for guest in guests if cards.to_unplug(guest, vif)), None)
+
     def _check_host(self, guest: Guest, site: Site) -> None:
         if guest.host not in (None, site.host.ref):
             name = (self._session.read_one(guest.host, "name") or {}).get("name", "")
             raise PlugError(
                 f"The guest is on the host {inventory.plain(name)!r}, but the port is bound to "
-                f"{site.host.name!r}. Bind the port where the guest is."
+                f"{site.host.name!r}. Plug it, or bind its port, where the guest is."
             )
 
     def _settle(

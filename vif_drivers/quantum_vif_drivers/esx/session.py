@@ -57,7 +57,10 @@ class Session:
         """Call a method that starts a task, and wait for the task."""
         task = self.call(target, method, *arguments)
         for _ in self.attempts():
-            info = self.read([task], {vim.Task: ["info.state", "info.error"]})[task]
+            try:
+                info = self.read([task], {vim.Task: ["info.state", "info.error"]})[task]
+            except PlugError as error:
+                raise PlugUncertain(f"{error} {method} had begun, and may yet finish.") from error
             if info["info.state"] == "success":
                 return
             if info["info.state"] == "error":

@@ -37,7 +37,10 @@ _RACES = {
 
 
 class XenApiDriver(RemoteDriver):
-    """A host is named by its UUID, name-label or hostname, and a NIC by its VIF's UUID."""
+    """VIFs and VLAN networks in an XCP-ng or XenServer pool.
+
+    A host is named by its UUID, name-label or hostname, and a NIC by its VIF's UUID.
+    """
 
     Settings = XenApiSettings
     settings: XenApiSettings
@@ -66,7 +69,10 @@ class XenApiDriver(RemoteDriver):
 
     def unplug(self, vif: Vif, instance: str) -> None:
         def attempt(pool: Pool, undo: ExitStack) -> None:
-            if (guest := pool.guest(instance)) and nics.ours(pool, vif, guest):
+            renamed = (other for other in pool.guests if nics.ours(pool, vif, other))
+            if (guest := pool.guest(instance) or next(renamed, None)) and nics.ours(
+                pool, vif, guest
+            ):
                 if vif.host:
                     nics.check_host(pool, guest, pool.host(vif.host))
                 nics.remove(session, vif, guest)

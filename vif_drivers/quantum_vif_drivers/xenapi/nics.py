@@ -28,7 +28,7 @@ def check_host(pool: Pool, guest: str, host: str) -> None:
     if (actual := pool.guests[guest]["resident_on"]) not in (host, NULL):
         raise PlugError(
             f"the guest is on the host {pool.host_name(actual)}, not {pool.host_name(host)}. "
-            "Bind the port to the host that it is on."
+            "Plug it, or bind its port, on the host that it is on."
         )
 
 
@@ -44,13 +44,12 @@ def add(pool: Pool, vif: Vif, guest: str, network: str, undo: ExitStack) -> bool
     # Read again, as the guest may have started or stopped meanwhile.
     state = session.call("VM.get_power_state", guest)
     nic = session.call("VIF.get_record", ref)
-    if _is_ours(nic, vif):
-        if nic["other_config"].get("mtu") != str(vif.mtu):
-            _set_key(session, ref, "mtu", str(vif.mtu))
-        if state != "Halted" and not nic["currently_attached"]:
-            _refuse_if_frozen(state)
-            session.call("VIF.plug", ref)
-            nic["currently_attached"] = True
+    if nic["other_config"].get("mtu") != str(vif.mtu):
+        _set_key(session, ref, "mtu", str(vif.mtu))
+    if state != "Halted" and not nic["currently_attached"]:
+        _refuse_if_frozen(state)
+        session.call("VIF.plug", ref)
+        nic["currently_attached"] = True
     return _is_live(pool, nic, state)
 
 
@@ -116,17 +115,17 @@ def connect(pool: Pool, uuid: str, connected: bool) -> None:
 
 
 def _existing(pool: Pool, vif: Vif, guest: str, network: str) -> str | None:
-    """The guest's NIC with the port's MAC, whoever made it."""
+    """The guest's NIC for the port. Someone else's with its MAC could never be unplugged."""
     found = None
     for ref, nic in pool.vifs.items():
         if nic["MAC"].lower() != vif.mac_address.lower() or nic["VM"] not in pool.guests:
             continue
-        if nic["VM"] == guest and nic["network"] == network:
+        if nic["VM"] == guest and nic["network"] == network and _is_ours(nic, vif):
             found = ref
         elif nic["VM"] == guest:
             raise PlugError(
                 f"the guest already has a NIC with the MAC {vif.mac_address}, on another "
-                f"network. Remove that NIC ({nic['uuid']}) first."
+                f"network or not made for this port. Remove that NIC ({nic['uuid']}) first."
             )
         elif nic["network"] == network:
             raise PlugError(

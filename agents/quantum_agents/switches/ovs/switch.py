@@ -55,6 +55,8 @@ def _in_turn() -> Iterator[int]:
 
 
 class OpenVSwitch(Switch):
+    """One Open vSwitch bridge, with flows that keep its networks apart."""
+
     class Settings(model.Settings, frozen=True):
         run_dir: Path = field(default_factory=_run_dir)
         bridge: DeviceName = DeviceName("br-int")
