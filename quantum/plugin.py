@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from quantum import model
 from quantum.errors import BindingFailed
-from quantum.model import Binding, Event, Host, Network, Port, Segment, Subnet
+from quantum.model import Binding, Event, Host, HostBridge, Network, Port, Segment, Subnet
 
 if TYPE_CHECKING:
     from sqlalchemy import CursorResult, Executable
@@ -134,19 +134,32 @@ class Plugin(ABC):
         By default: the first segment that the host can reach, by its hypervisor's driver.
         """
         for segment in network.segments:
-            if segment.physical_network is None or segment.physical_network in host.uplinks:
+            if host.reaches(segment):
                 return Binding(
                     segment=segment,
                     driver=host.hypervisor,
                     vif_type=host.vif_type,
-                    bridge=host.bridge or segment.bridge,
+                    bridge=host.bridge_for(segment),
                     details=host.vif_details,
                 )
+        if all(segment.physical_network is None for segment in network.segments):
+            raise BindingFailed(
+                f"Host {host.name} has no end for tunnels. Set [agent] tunnel_address in its "
+                "agent's config. Xen and ESX hosts cannot carry this network."
+            )
         needed = " or ".join(sorted({str(each.physical_network) for each in network.segments}))
         raise BindingFailed(
             f"Host {host.name} has no uplink to {needed}. Add one to its agent's config: in "
             "[agent] uplinks or, for a remote hypervisor, in its driver's section."
         )
+
+    def host_bridge(self, segment: Segment) -> HostBridge | None:
+        """A bridge that agents must make as the uplink of a flat segment. By default, none."""
+        return None
+
+    def prepare(self, tx: Transaction) -> None:
+        """Called as each server starts. Raise `ConfigError` to stop it."""
+        return
 
     def choose_networks(self, tx: Transaction, project_id: str, host: Host) -> Sequence[Network]:
         """The candidates for an instance that names no network.

@@ -14,13 +14,18 @@ from quantum.errors import ConfigError, LoadError
 from quantum.model import Host
 from quantum.model.hoststate import MAX_WAIT_SECONDS
 from quantum.vif import RemoteDriver
+from quantum_agents.dhcp import Dhcp, DhcpSettings
 from quantum_agents.drivers import OTHER_DRIVERS, load_drivers
+from quantum_agents.gateway import Gateways
 from quantum_agents.loop import Agent
+from quantum_agents.metadata import Metadata
 from quantum_agents.remote.assembly import assemble_remote
 from quantum_agents.remote.loop import RemoteAgent
+from quantum_agents.service import Service, Surroundings
 from quantum_agents.settings import AgentSettings
 from quantum_agents.store import Store
 from quantum_agents.switch import Switch
+from quantum_agents.takeover import Takeover
 
 _SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
 
@@ -40,9 +45,10 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
         kind: type[Switch] = loader.load(loader.SWITCHES, settings.switch, Switch)
     except LoadError as error:
         raise config.error("agent", "switch", str(error)) from None
-    config.refuse_other_sections("agent", [settings.switch, settings.hypervisor])
+    config.refuse_other_sections("agent", ["dhcp", settings.switch, settings.hypervisor])
     uplinks = {name: str(device) for name, device in settings.uplinks.items()}
-    switch = kind(config.section(settings.switch, kind.Settings), uplinks)
+    tunnel_address = str(settings.tunnel_address or "")
+    switch = kind(config.section(settings.switch, kind.Settings), uplinks, tunnel_address)
 
     client = _client(path, config, settings)
     offer = switch.offer()
@@ -54,11 +60,21 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
         uplinks=uplinks,
         vif_type=offer.vif_type,
         bridge=offer.bridge,
+        bridges=offer.bridges,
         vif_details=offer.vif_details,
+        tunnel_address=tunnel_address,
+        runs_services=True,
+        network_host=settings.network_host,
     )
     start_logging(settings.log_level)
     store = Store(settings.state_dir, host.name, f"{host.switch} {host.bridge or ''}".strip())
-    return Agent(host, switch, drivers, client, store, ready)
+    dhcp = config.section("dhcp", DhcpSettings)
+
+    def services(around: Surroundings) -> list[Service]:
+        serving = [Dhcp(around, dhcp), Gateways(around)]
+        return [Takeover(around), *serving, Metadata(around, serving)]
+
+    return Agent(host, switch, drivers, client, store, services, ready)
 
 
 def _client(path: Path, config: Config, settings: AgentSettings) -> Client:

@@ -5,7 +5,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -19,6 +19,8 @@ from quantum.vif import VifDriver
 from quantum_agents.orders import Runner
 from quantum_agents.reconciler import Reconciler
 from quantum_agents.server import Reporter, Watcher
+from quantum_agents.service import Service, Surroundings
+from quantum_agents.services import Services
 from quantum_agents.store import Store
 from quantum_agents.switch import Switch, SwitchUnavailable
 
@@ -41,6 +43,7 @@ class Agent:
         drivers: Mapping[str, VifDriver],
         client: Client,
         store: Store,
+        services: Callable[[Surroundings], Sequence[Service]],
         ready: Callable[[], None],
     ) -> None:
         self._host = host
@@ -48,8 +51,19 @@ class Agent:
         self._client = client
         self._store = store
         self._ready: Callable[[], None] | None = ready
-        self._reconciler = Reconciler(switch)
         self._reporter = Reporter(client, host, store)
+        self._services = Services()
+        self._services.members = services(
+            Surroundings(
+                host=host.name,
+                folder=store.path.parent,
+                client=client,
+                leg_fault=self._services.leg_fault,
+                tell=self._reporter.tell_news,
+                wake=partial(self._post, lambda: None),
+            )
+        )
+        self._reconciler = Reconciler(switch, self._services)
         self._runner = Runner(drivers, self._reporter.tell_outcome)
         self._orders: tuple[Order, ...] | None = None
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -59,11 +73,12 @@ class Agent:
 
     def run(self) -> NoReturn:
         saved = self._store.open()
+        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         self._switch.start()
+        self._services.start()
         if saved is not None:
             self._reconciler.want(saved)
         self._publish()
-        self._doorbell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         watcher = Watcher(
             self._client,
             self._host.name,

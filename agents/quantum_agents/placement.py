@@ -160,7 +160,10 @@ def place(
                 others = ", ".join(rival.name for rival in rivals if rival is not device)
                 why = f"claims port {port.id}, and so does {others}. Remove all but one"
                 turn_away(device, [port.id], why)
-        if reason := _closed(port, networks, unusable):
+        disabled = (
+            "" if port.admin_state_up else "The port is cut off, as its admin_state_up is false."
+        )
+        if reason := disabled or closed(port.segment_id, networks, unusable):
             placement.refusals[port.id] = reason
         elif winner is None:
             placement.awaited.add(port.id)
@@ -168,13 +171,15 @@ def place(
                 f"No device for this port is on the host yet. Plug one named {tap_name(port.id)}."
             )
         else:
-            network = networks[port.network_id]
+            network = networks[port.segment_id]
             placement.wirings[winner.name] = Wiring(
                 port_id=port.id,
                 mac_address=port.mac_address.lower(),
                 segment=network.segment,
                 mtu=network.mtu,
                 hearsay=winner.name in hearsay,
+                divert_to=port.divert_to,
+                subnets=tuple(each.cidr for each in network.subnets) if port.divert_to else (),
             )
     return placement
 
@@ -206,7 +211,7 @@ def _objection(device: Device, ports: list[HostPort], networks: Mapping[str, Hos
         return "matches no port that is bound to this host, by iface-id, name or MAC"
     if len(ports) > 1:
         return f"matches several ports ({', '.join(port.id for port in ports)}), so it gets none"
-    network = networks.get(ports[0].network_id)
+    network = networks.get(ports[0].segment_id)
     if network and device.segment_bridge not in ("", network.segment.bridge):
         return (
             f"is on {device.segment_bridge}, another network's bridge. "
@@ -215,13 +220,12 @@ def _objection(device: Device, ports: list[HostPort], networks: Mapping[str, Hos
     return ""
 
 
-def _closed(
-    port: HostPort, networks: Mapping[str, HostNetwork], unusable: Mapping[str, str]
+def closed(
+    segment_id: str, networks: Mapping[str, HostNetwork], unusable: Mapping[str, str]
 ) -> str:
-    if port.network_id not in networks:
-        return f"The server did not describe network {port.network_id} to this host."
-    if not port.admin_state_up:
-        return "The port is cut off, as its admin_state_up is false."
-    if not networks[port.network_id].admin_state_up:
+    """Why nothing may be joined to a segment."""
+    if segment_id not in networks:
+        return f"The server did not describe segment {segment_id} to this host."
+    if not networks[segment_id].admin_state_up:
         return "The port is cut off, as its network's admin_state_up is false."
-    return unusable.get(port.network_id, "")
+    return unusable.get(segment_id, "")

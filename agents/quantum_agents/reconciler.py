@@ -1,7 +1,9 @@
-"""Keeps a switch in step with the wanted state, and says what came of it."""
+"""Keeps a switch and the services in step with the wanted state, and says what came of it."""
 
 import logging
 from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
 
 from quantum.model.hoststate import HostPort, HostState, HostUpdate, PortReport, Report, Stray
 from quantum_agents.placement import (
@@ -14,6 +16,8 @@ from quantum_agents.placement import (
     port_clues,
     unusable,
 )
+from quantum_agents.service import LEG_NAME, delta
+from quantum_agents.services import Services
 from quantum_agents.switch import Fabric, Outcome, Plan, Switch
 
 log = logging.getLogger(__name__)
@@ -22,8 +26,9 @@ log = logging.getLogger(__name__)
 class Reconciler:
     """Changes only mark what needs another look, and `step` looks. Start-up marks everything."""
 
-    def __init__(self, switch: Switch) -> None:
+    def __init__(self, switch: Switch, services: Services | None = None) -> None:
         self._switch = switch
+        self._services = services or Services()
         self._state: HostState | None = None
         self._unusable: dict[str, str] = {}
         self._ports = Index(port_clues)
@@ -32,6 +37,7 @@ class Reconciler:
 
         self._dirty: set[Clue] = set()
         self._gone: set[str] = set()
+        self._dirty_peers: set[str] = set()
         self._networks_dirty = False
         self._unsettled: set[str] = set()
         """Devices that failed, or are on their way."""
@@ -42,6 +48,9 @@ class Reconciler:
         self._invited: set[str] = set()
         """The ids of the bindings that a guest may take on its own word."""
 
+        self._wiring: dict[str, PortReport] = {}
+        """Each guest port's status as far as the switch goes."""
+        self._unjudged: set[str] = set()
         self._statuses: dict[str, PortReport] = {}
         self._unreported: set[str] = set()
         self._strays: dict[str, Stray] = {}
@@ -51,23 +60,25 @@ class Reconciler:
     def want(self, state: HostState, update: HostUpdate | None = None) -> None:
         """Aim for `state`, which `update` led to."""
         before, self._state = self._state, state
+        changed = delta(before or HostState(), state)
         if before is None or update is None or update.complete:
             self._statuses.clear()
-            self._put_ports(self._ports.items.keys() | state.ports.keys(), state)
+            self._put_ports(changed.ports | state.ports.keys(), state)
             self._networks_dirty = True
         else:
-            self._put_ports([*(port.id for port in update.ports), *update.removed_ports], state)
-            named = [*(network.id for network in update.networks), *update.removed_networks]
-            changed = {id for id in named if before.networks.get(id) != state.networks.get(id)}
-            self._mark_ports_of(changed & before.networks.keys())
-            self._networks_dirty |= bool(changed)
+            self._put_ports(changed.ports, state)
+            self._mark_ports_of(changed.networks & before.networks.keys())
+            self._networks_dirty |= bool(changed.networks)
+        self._dirty_peers |= changed.peers
         if self._networks_dirty:
             self._unusable = unusable(state.networks, self._switch.network_types)
+        self._services.want(state, changed)
 
     def audit(self) -> None:
         """Look for silent damage, and try again whatever has not worked."""
         if self._state is None:
             return
+        self._services.audit()
         self._switch.audit()
         self._overdue = set(self._unsettled)
         self._mark_devices(self._unsettled)
@@ -75,24 +86,31 @@ class Reconciler:
 
     def step(self) -> bool:
         """Observe, plan and apply once. False if there was nothing to do."""
+        # Services come first, so that a guest's first frame finds them ready.
+        served = self._state is not None and self._services.step()
         changes = self._switch.observe()
         for name, device in changes.devices.items():
+            if LEG_NAME.fullmatch(name):
+                self._services.see_leg(name, device is not None)
+                continue
             self._dirty |= self._devices.put(name, device)
             if device is None:
                 self._gone.add(name)
         self._networks_dirty |= changes.fabric
         if self._state is None:  # Not knowing what is wanted is not the same as wanting nothing.
             return False
-        if not (self._dirty or self._gone or self._networks_dirty):
-            return False
-        try:
-            self._apply(self._state)
-        except BaseException:
-            self._put_ports(list(self._ports.items), self._state)
-            self._mark_devices(self._devices.items)
-            self._networks_dirty = True
-            raise
-        return True
+        marked = self._dirty or self._gone or self._dirty_peers or self._services.dirty_legs
+        if busy := bool(marked or self._networks_dirty):
+            try:
+                self._apply(self._state)
+            except BaseException:
+                self._put_ports(list(self._ports.items), self._state)
+                self._mark_devices(self._devices.items)
+                self._services.mark_legs_on(self._state.networks)
+                self._networks_dirty = True
+                raise
+        self._judge(self._state)
+        return busy or served
 
     def report(self) -> Report:
         """The ports whose status has changed since the last call, and all the rest of the news."""
@@ -118,7 +136,7 @@ class Reconciler:
 
     @property
     def problems(self) -> tuple[str, ...]:
-        return (*self._fabric.problems, *self._left_open.values())
+        return (*self._fabric.problems, *self._left_open.values(), *self._services.problems)
 
     def _apply(self, state: HostState) -> None:
         networks = None
@@ -128,19 +146,26 @@ class Reconciler:
         ports, devices = concerned(self._dirty, self._ports, self._devices)
         placement = place(ports, devices, state.networks, self._unusable, self._invited)
         names = self._gone | {device.name for device in devices}
+        legs = self._services.wirings(self._services.dirty_legs, state, self._unusable)
         plan = Plan(
-            networks=networks, devices={name: placement.wirings.get(name) for name in sorted(names)}
+            networks=networks,
+            devices={**legs, **{name: placement.wirings.get(name) for name in sorted(names)}},
+            peers={id: state.peers.get(id) for id in self._dirty_peers},
         )
         outcome = self._switch.apply(plan)
 
         self._dirty, self._gone, self._networks_dirty = set(), set(), False
+        self._dirty_peers, self._services.dirty_legs = set(), set()
         if fabric := outcome.fabric:
-            self._mark_ports_of(
-                {id for id, _ in fabric.faults.items() ^ self._fabric.faults.items()}
-            )
+            changed = {id for id, _ in fabric.faults.items() ^ self._fabric.faults.items()}
+            self._mark_ports_of(changed)
+            self._services.mark_legs_on(changed)
             self._fabric = fabric
+        self._services.note_legs(legs, outcome, state, self._fabric.faults, self._unusable)
         self._unsettled -= names
-        self._unsettled |= outcome.failures.keys() | (placement.wirings.keys() - outcome.wired)
+        self._unsettled |= (outcome.failures.keys() & names) | (
+            placement.wirings.keys() - outcome.wired
+        )
         self._overdue &= self._unsettled
         for name in names:
             self._left_open.pop(name, None)
@@ -152,7 +177,7 @@ class Reconciler:
                 if stray != known:
                     log.warning("Stray device: %s", stray.reason)
         self._note_statuses(placement, outcome)
-        for name in outcome.wired:
+        for name in outcome.wired & names:
             wiring = placement.wirings[name]
             port = self._ports.items[wiring.port_id]
             if wiring.hearsay:
@@ -163,7 +188,7 @@ class Reconciler:
 
     def _note_statuses(self, placement: Placement, outcome: Outcome) -> None:
         def fault_of(port_id: str) -> str:
-            return self._fabric.faults.get(self._ports.items[port_id].network_id, "")
+            return self._fabric.faults.get(self._ports.items[port_id].segment_id, "")
 
         reasons = {id: f"{why} {fault_of(id)}".rstrip() for id, why in placement.refusals.items()}
         for name, wiring in placement.wirings.items():
@@ -175,22 +200,43 @@ class Reconciler:
         for id, reason in reasons.items():
             binding_id = self._ports.items[id].binding_id
             ready = not reason or (id in placement.awaited and not fault_of(id))
-            status = PortReport(
+            self._wiring[id] = PortReport(
                 port_id=id, binding_id=binding_id, wired=not reason, reason=reason, ready=ready
             )
-            if self._statuses.get(id) != status:
-                self._statuses[id] = status
-                self._unreported.add(id)
+        self._unjudged.update(reasons)
+
+    def _judge(self, state: HostState) -> None:
+        """A port works only if both the switch and every service say so."""
+        ids, self._unjudged = self._unjudged | self._services.take_reconsidered(), set()
+        for port in filter(None, map(state.ports.get, ids)):
+            status = self._wiring.get(port.id)
+            if port.role != "guest":
+                status = PortReport(port_id=port.id, binding_id=port.binding_id, wired=True)
+            if status is None or status.binding_id != port.binding_id:
+                continue
+            if status.wired or status.ready:
+                objection = self._services.verdict(port)
+                if objection is None:
+                    continue
+                if objection:
+                    status = replace(status, wired=False, ready=False, reason=objection)
+            if self._statuses.get(port.id) != status:
+                self._statuses[port.id] = status
+                self._unreported.add(port.id)
 
     def _put_ports(self, ids: Iterable[str], state: HostState) -> None:
         for id in ids:
             old, port = self._ports.items.get(id), state.ports.get(id)
+            if port and port.role != "guest":
+                self._unjudged.add(id)
+                port = None
             self._dirty |= self._ports.put(id, port)
             if (old and old.binding_id) != (port and port.binding_id):
                 self._invited.discard(old.binding_id if old else "")
                 if port and self._was_heard(port):
                     self._invited.add(port.binding_id)
             if port is None:
+                self._wiring.pop(id, None)
                 self._statuses.pop(id, None)
                 self._arriving.discard(id)
             elif not port.active:
@@ -211,4 +257,4 @@ class Reconciler:
     def _mark_ports_of(self, network_ids: set[str]) -> None:
         if network_ids:
             ports = self._ports.items.values()
-            self._dirty.update(("id", port.id) for port in ports if port.network_id in network_ids)
+            self._dirty.update(("id", port.id) for port in ports if port.segment_id in network_ids)

@@ -4,9 +4,9 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import islice
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -14,11 +14,13 @@ from msgspec.structs import replace
 from quantum.client import Client
 from quantum.errors import AgentNotFound, HTTPUnauthorized, QuantumError, Unreachable
 from quantum.model import Host
+from quantum.model.hostrouter import RouterReport
 from quantum.model.hoststate import (
     MAX_REPORT_ITEMS,
     MAX_WAIT_SECONDS,
     HostState,
     HostUpdate,
+    Lease,
     Order,
     Outcome,
     PortReport,
@@ -29,6 +31,8 @@ from quantum.model.hoststate import (
 from quantum_agents.store import Store
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
@@ -75,6 +79,8 @@ class Reporter:
         self._due = False
         self._ports: dict[str, PortReport] = {}
         self._outcomes: dict[str, Outcome] = {}
+        self._leases: dict[str, tuple[Lease, float]] = {}
+        self._routers: dict[str, RouterReport] = {}
         self._released: tuple[str, ...] = ()
         self._strays: tuple[Stray, ...] | None = None
         self._problems: tuple[str, ...] = ()
@@ -102,6 +108,16 @@ class Reporter:
             self._due = True
             self._wakeup.notify()
 
+    def tell_news(self, news: Lease | RouterReport) -> None:
+        """The latest of each port, or router, is kept until the server has it."""
+        with self._wakeup:
+            if isinstance(news, Lease):
+                self._leases[news.port_id] = news, time.monotonic()
+            else:
+                self._routers[news.router_id] = news
+            self._due = True
+            self._wakeup.notify()
+
     def run(self) -> NoReturn:
         retry = Retry("report to the server")
         with self._wakeup:
@@ -119,15 +135,22 @@ class Reporter:
         with self._wakeup:
             if not self._due:
                 self._wakeup.wait(self._heartbeat_seconds)
-            self._due = len(self._ports) > MAX_REPORT_ITEMS or len(self._outcomes) > _MAX_OUTCOMES
-            outcomes = tuple(islice(self._outcomes.values(), _MAX_OUTCOMES))
-            ports = tuple(islice(self._ports.values(), MAX_REPORT_ITEMS))
+            self._due = False
+            outcomes = dict(islice(self._outcomes.items(), _MAX_OUTCOMES))
+            ports = dict(islice(self._ports.items(), MAX_REPORT_ITEMS))
+            leases = dict(islice(self._leases.items(), MAX_REPORT_ITEMS))
+            routers = dict(islice(self._routers.items(), MAX_REPORT_ITEMS))
             released, strays, problems = self._released, self._strays, self._problems
         # A VLAN is given up only once no reboot could bring it back from the saved state.
         saved = self._store.flush()
         report = Report(
-            ports=ports,
-            outcomes=outcomes,
+            ports=tuple(ports.values()),
+            outcomes=tuple(outcomes.values()),
+            leases=tuple(
+                replace(lease, seconds_ago=lease.seconds_ago + time.monotonic() - told)
+                for lease, told in leases.values()
+            ),
+            routers=tuple(routers.values()),
             released=released[:MAX_REPORT_ITEMS] if saved else (),
             strays=strays and strays[:MAX_REPORT_ITEMS],
             problems=problems[:MAX_REPORT_ITEMS],
@@ -139,12 +162,16 @@ class Reporter:
             raise
         with self._wakeup:
             self._heartbeat_seconds = receipt.heartbeat_seconds
-            for port in ports:
-                if self._ports[port.port_id] is port:
-                    del self._ports[port.port_id]
-            for outcome in outcomes:
-                if self._outcomes[outcome.order_id] is outcome:
-                    del self._outcomes[outcome.order_id]
+            self._drop_sent(self._ports, ports)
+            self._drop_sent(self._outcomes, outcomes)
+            self._drop_sent(self._leases, leases)
+            self._drop_sent(self._routers, routers)
+
+    def _drop_sent(self, waiting: dict[str, T], sent: Mapping[str, T]) -> None:
+        for key, item in sent.items():
+            if waiting[key] is item:
+                del waiting[key]
+        self._due |= bool(waiting)
 
 
 class Watcher:
@@ -191,7 +218,7 @@ class Watcher:
         if before is None and not update.complete:
             raise Unreachable("The server gave a part of the state when asked for all of it.")
         state = self._state = (before or HostState()).updated(update)
-        named = update.networks or update.ports or update.removed_networks or update.removed_ports
+        named = update.names_anything
         if before is None or update.complete or named or state.releases != before.releases:
             # An order is not saved: by the next start it may have been withdrawn.
             self._store.record(state, replace(update, orders=()))

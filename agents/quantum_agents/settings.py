@@ -2,6 +2,8 @@
 
 import re
 import socket
+from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +28,18 @@ class DeviceName(str):
         return cls(text)
 
 
+class HostAddress(str):
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        with suppress(ValueError):
+            address = ip_address(text)
+            if not (
+                address.is_unspecified or address.is_multicast or address.is_loopback or "%" in text
+            ):
+                return cls(address)
+        raise ValueError(f"{shown(text)} must be one of this host's addresses, like 192.0.2.11")
+
+
 class AgentSettings(Settings, frozen=True):
     server: str
     token: Secret
@@ -33,6 +47,8 @@ class AgentSettings(Settings, frozen=True):
     switch: str = "linuxbridge"
     state_dir: Path = Path("/var/lib/quantum-agent")
     uplinks: dict[str, DeviceName] = field(default_factory=dict)
+    tunnel_address: HostAddress | None = None
+    network_host: bool = False
     ca_certificate: str = ""
     hypervisor: str = "libvirt"
     log_level: Level = "info"

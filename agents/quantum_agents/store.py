@@ -130,15 +130,7 @@ class Store:
     def _rewrite(self) -> None:
         if self._state is None:
             return
-        whole = HostUpdate(
-            cursor=self._state.cursor,
-            complete=True,
-            networks=tuple(self._state.networks.values()),
-            ports=tuple(self._state.ports.values()),
-            removed_networks=(),
-            removed_ports=(),
-            releases=self._state.releases,
-        )
+        whole = self._state.as_update()
         line = msgspec.json.encode(_Snapshot(FORMAT, self._host, self._switch, whole)) + b"\n"
         try:
             write_atomically(self.path, line)

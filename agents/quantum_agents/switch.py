@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from quantum import model
 from quantum.errors import QuantumError
-from quantum.model.hoststate import HostNetwork
+from quantum.model.hoststate import HostNetwork, Peer
 
 
 class SwitchUnavailable(QuantumError):
@@ -20,6 +20,7 @@ class Offer(Struct, frozen=True, kw_only=True):
 
     vif_type: str
     bridge: str | None = None
+    bridges: dict[str, str] = {}
     vif_details: dict[str, Any] = {}
 
 
@@ -51,6 +52,11 @@ class Wiring(Struct, frozen=True, kw_only=True):
     segment: model.Segment
     mtu: int
     hearsay: bool = False
+    leg: bool = False
+    """It is a service's, not a guest's. Its `mac_address`, if it has one, is pinned to it."""
+    divert_to: str = ""
+    """The MAC that is to get the guest's unicast IPv4 frames for addresses outside `subnets`."""
+    subnets: tuple[str, ...] = ()
 
 
 class Changes(Struct, frozen=True, kw_only=True):
@@ -67,6 +73,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Every network to carry, or None to leave them as they are."""
     devices: Mapping[str, Wiring | None]
     """None cuts a device off, or cleans up after one that has gone. Others are left alone."""
+    peers: Mapping[str, Peer | None] = {}
+    """The ports, by id, that have come, changed or gone. Tunnels follow from them."""
 
 
 class Fabric(Struct, frozen=True, kw_only=True):
@@ -101,10 +109,11 @@ class Switch(ABC):
     network_types: ClassVar[frozenset[str]]
     """The kinds of segment that it can carry. No plan holds any other."""
 
-    def __init__(self, settings: Any, uplinks: Mapping[str, str]) -> None:
+    def __init__(self, settings: Any, uplinks: Mapping[str, str], tunnel_address: str = "") -> None:
         """Keeps its arguments. It must not touch the host."""
         self.settings = settings
         self.uplinks = uplinks
+        self.tunnel_address = tunnel_address
 
     @abstractmethod
     def offer(self) -> Offer: ...

@@ -13,7 +13,19 @@ from routes import Mapper
 from webob import Request
 
 from quantum.api.exchange import BEGAN, Endpoint, Exchange, Handler, Reply, Wait
-from quantum.api.v2 import discovery, hosts, plugins, ports, resources, tags, vifs
+from quantum.api.v2 import (
+    discovery,
+    hosts,
+    metadata,
+    plugins,
+    ports,
+    resources,
+    routers,
+    tags,
+    topology,
+    vifs,
+    webhooks,
+)
 from quantum.core.service import Service
 from quantum.errors import (
     ApiError,
@@ -42,10 +54,13 @@ def new_request_id() -> str:
 class App:
     def __init__(self, service: Service) -> None:
         self.service = service
-        added = plugins.extensions(service.setup.plugins)
+        areas = (metadata, routers, topology, webhooks)
+        added = [each for area in areas for each in area.EXTENSIONS]
+        added += plugins.extensions(service.setup.plugins)
         self._mapper = _mapper(
             [
                 *discovery.endpoints(added),
+                *(each for area in areas for each in area.endpoints()),
                 *resources.endpoints(),
                 *ports.endpoints(),
                 *vifs.endpoints(),

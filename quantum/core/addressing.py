@@ -66,6 +66,12 @@ def assign(ctx: Context, port: Port, wishes: Sequence[Wish] | None) -> tuple[Fix
     return (*filled, *automatic)
 
 
+def take_spare(ctx: Context, subnet: Subnet) -> FixedIp | None:
+    """The last free address of the pools, for a service that can do without one."""
+    address = ipam.take_last(ctx.tx, subnet)
+    return FixedIp(subnet.id, address) if address else None
+
+
 def release(ctx: Context, port: Port) -> None:
     if port.fixed_ips:
         subnets = {subnet.id: subnet for subnet in records.subnets_of(ctx.tx, port.network_id)}

@@ -2,11 +2,13 @@
 
 A port has at most one active binding, on the host that it names. While its guest moves it also
 has inactive ones, which their hosts wire in the same way but which do not set its status.
+`quantum.core.presence` binds the ports of services.
 """
 
 import difflib
 import logging
 import uuid
+from collections.abc import Mapping
 from functools import lru_cache
 from ipaddress import ip_network
 from typing import Any
@@ -17,12 +19,14 @@ from sqlalchemy import bindparam, delete, insert, or_, select, update
 
 from quantum.core import carriers, journal, orders, status
 from quantum.core.context import Context
+from quantum.core.facts import HostChanged, Move
 from quantum.db import records
 from quantum.db.tables import agents, bindings, ports
 from quantum.db.transaction import AnyRow
-from quantum.errors import BindingFailed
+from quantum.errors import BindingFailed, ServicePortInUse
 from quantum.hints import shown
-from quantum.model import Address, Binding, Host, Port, PortArrived, PortLeft, Vif
+from quantum.model import Address, Binding, Host, Port, Vif
+from quantum.model.hoststate import Role
 from quantum.model.resources import tap_name
 
 log = logging.getLogger(__name__)
@@ -33,15 +37,6 @@ _NO_HOST = "The port is not bound to a host. Set its binding:host_id."
 _AGENT = select(agents).where(agents.c.host == bindparam("host"))
 _HOSTS = select(agents.c.host)
 _OF_PORT = select(bindings).where(bindings.c.port_id == bindparam("port_id"))
-_ON_SEGMENTS = (
-    select(bindings.c.id)
-    .where(
-        bindings.c.segment_id.in_(bindparam("ids")),
-        bindings.c.host == bindparam("host"),
-        bindings.c.port_id != bindparam("port_id"),
-    )
-    .limit(1)
-)
 _INSERT = insert(bindings)
 _UPDATE = update(bindings).where(bindings.c.id == bindparam("key"))
 _DELETE = delete(bindings).where(bindings.c.id == bindparam("id"))
@@ -87,6 +82,7 @@ def store(ctx: Context, old: Port | None, port: Port, *, keep_last: bool = False
     One on the port's last host ends or, with `keep_last`, becomes inactive.
     """
     rows = of_port(ctx, port.id) if old else {}
+    _check_guest(port, rows)
     here = rows.get(port.host)
     last = rows.get(old.host) if old and old.host != port.host else None
     binding = None
@@ -118,7 +114,9 @@ def store(ctx: Context, old: Port | None, port: Port, *, keep_last: bool = False
 def store_inactive(ctx: Context, port: Port, host: str, profile: dict[str, Any]) -> None:
     """Add or change a binding on another host than the port's. Raises `BindingFailed`."""
     there = replace(port, host=host, profile=profile)
-    row = of_port(ctx, port.id).get(host)
+    rows = of_port(ctx, port.id)
+    _check_guest(port, rows)
+    row = rows.get(host)
     binding = decide(ctx, there, is_there=row is not None)
     if row is None:
         orders.check_move(ctx, port, host_named(ctx, host))
@@ -132,10 +130,7 @@ def leave(ctx: Context, port: Port, row: AnyRow) -> None:
     segment = decision(row).segment
     ctx.tx.run(_DELETE, id=row.id)
     last = carriers.remove_port(ctx.tx, segment.id, row.host)
-    event = PortLeft(
-        port=port, host=row.host, segment=segment, last=last, request_id=ctx.request_id
-    )
-    journal.moved(ctx, event, row.id)
+    journal.moved(ctx, Move(port, row.host, segment, row.role, False, last), row.id)
 
 
 def unbind(ctx: Context, port: Port) -> None:
@@ -156,25 +151,28 @@ def lock_host(ctx: Context, host: str) -> None:
 def rebind_all(ctx: Context, host: str) -> None:
     """Decide again for each port on a host, now that the host is not what it was."""
     found = records.as_ports(ctx.tx, ctx.tx.all(_PORTS_ON, host=host))
-    again = []
+    ctx.facts.append(HostChanged(host))
     for port in found:
+        journal.tell_peers(ctx, port)
         if port.host == host:
-            stored = store(ctx, port, port)
-            if stored.vif_type == FAILED:
-                again.append(stored)  # Its new segment may fit once the rest have left the old.
+            store(ctx, port, port)
             continue
         row = of_port(ctx, port.id)[host]
         try:
-            store_inactive(ctx, port, host, row.profile)
+            if row.role == "guest":
+                store_inactive(ctx, port, host, row.profile)
+            else:
+                there = replace(port, host=host)
+                binding = decide(ctx, there, is_there=True, segment_id=row.segment_id)
+                ctx.tx.run(_UPDATE, key=row.id, decision=binding)
         except BindingFailed:
             leave(ctx, port, row)
-    for port in again:
-        store(ctx, port, port)
 
 
 def evict(ctx: Context, host: str) -> None:
     """End every binding on a host. Its ports still name it, and bind again if it returns."""
     journal.wake_host(ctx, host)
+    ctx.facts.append(HostChanged(host))
     reason = f"Host {host} was evicted. Bind the port elsewhere, or start that host's agent."
     for port in records.as_ports(ctx.tx, ctx.tx.all(_PORTS_ON, host=host)):
         if port.host == host:
@@ -210,13 +208,18 @@ def vif(ctx: Context, port: Port, row: AnyRow | None) -> Vif:
     )
 
 
-def decide(ctx: Context, port: Port, *, is_there: bool) -> Binding:
+def decide(ctx: Context, port: Port, *, is_there: bool, segment_id: str | None = None) -> Binding:
+    """Ask the plugin. Given `segment_id`, that is the only segment that it is shown."""
     agent = agent_of(ctx, port.host)
     if not agent.admin_state_up and not is_there:
         raise BindingFailed(
             f"The agent of host {port.host} is disabled. Set its admin_state_up to true."
         )
     network = records.network(ctx.tx, port.network_id)
+    if segment_id:
+        network = replace(
+            network, segments=tuple(s for s in network.segments if s.id == segment_id)
+        )
     plugin, handle = ctx.plugin(network.plugin)
     binding = plugin.bind(handle, port, network, msgspec.convert(agent.registration, Host))
     if not isinstance(binding, Binding) or binding.segment not in network.segments:
@@ -224,14 +227,6 @@ def decide(ctx: Context, port: Port, *, is_there: bool) -> Binding:
             f"The plugin '{network.plugin}' must bind to one of the network's segments, "
             f"not return {binding!r}."
         )
-    if len(network.segments) > 1:
-        beside = {"host": port.host, "port_id": port.id}
-        others = (segment.id for segment in network.segments if segment != binding.segment)
-        if ctx.tx.all_among(_ON_SEGMENTS, others, **beside):
-            raise BindingFailed(
-                f"The plugin '{network.plugin}' chose a second segment of this network for host "
-                f"{port.host}, which can carry only one. Use another host."
-            )
     return msgspec.json.decode(msgspec.json.encode(binding), type=Binding)  # As it will be stored.
 
 
@@ -247,13 +242,21 @@ def _unknown_host(host: str, known: tuple[str, ...]) -> str:
     )
 
 
+def _check_guest(port: Port, rows: Mapping[str, AnyRow]) -> None:
+    if any(row.role != "guest" for row in rows.values()):
+        raise ServicePortInUse(
+            f"Port {port.id} is a service's ({port.device_owner}), and Quantum chooses its hosts. "
+            "Leave its binding alone."
+        )
+
+
 def _down(port: Port, vif_type: str, reason: str) -> Port:
     down = status.Standing(host_ready=False, status="DOWN", status_reason=reason)
     return replace(port, vif_type=vif_type, vif_details={}, **down._asdict())
 
 
 def _bound(port: Port, binding: Binding) -> Port:
-    waiting = _down(port, binding.vif_type, f"Waiting for the agent of host {port.host}.")
+    waiting = _down(port, binding.vif_type, _waiting_for(port.host))
     return replace(waiting, vif_details=vif_details(binding))
 
 
@@ -263,16 +266,29 @@ def _replace(
     """End one binding on `port.host`, and begin another. Either may be None."""
     if old:
         leave(ctx, port, old)
-    if binding is None:
-        return
+    if binding:
+        arrive(ctx, port, port.host, binding, active=active)
+
+
+def arrive(
+    ctx: Context,
+    port: Port,
+    host: str,
+    binding: Binding,
+    *,
+    active: bool = False,
+    role: Role = "guest",
+    central: bool = False,
+) -> None:
     id, segment = str(uuid.uuid4()), binding.segment
-    place = {"port_id": port.id, "host": port.host, "segment_id": segment.id}
-    unseen = {"ready": False, "wired": False, "reason": port.status_reason}
+    place = {"port_id": port.id, "host": host, "segment_id": segment.id}
+    unseen = {"ready": False, "wired": False, "reason": _waiting_for(host)}
     chosen = {"active": active or None, "profile": port.profile, "decision": binding}
-    ctx.tx.run(_INSERT, id=id, **place, **unseen, **chosen)
+    ctx.tx.run(_INSERT, id=id, **place, **unseen, **chosen, role=role, central=central)
     status.gate(ctx, id)
-    first = carriers.add_port(ctx.tx, segment.id, port.host)
-    event = PortArrived(
-        port=port, host=port.host, segment=segment, first=first, request_id=ctx.request_id
-    )
-    journal.moved(ctx, event, id)
+    first = carriers.add_port(ctx.tx, segment.id, host)
+    journal.moved(ctx, Move(port, host, segment, role, True, first), id)
+
+
+def _waiting_for(host: str) -> str:
+    return f"Waiting for the agent of host {host}."

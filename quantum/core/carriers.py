@@ -51,10 +51,9 @@ def remove_port(tx: Tx, segment_id: str, host: str) -> bool:
     return True
 
 
-def in_use(tx: Tx, host: str) -> dict[str, Segment]:
-    """The segments that have ports on the host, by network."""
-    rows = tx.all(_IN_USE, host=host)
-    return dict(zip((row.network_id for row in rows), records.convert(rows, Segment), strict=True))
+def in_use(tx: Tx, host: str) -> Rows:
+    """The rows of the segments that have ports on the host."""
+    return tx.all(_IN_USE, host=host)
 
 
 def leaving(tx: Tx, host: str) -> Rows:

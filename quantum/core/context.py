@@ -1,9 +1,12 @@
 """What a rule is given to do its work."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from quantum.core.access import Caller
+from quantum.core.facts import Fact
+from quantum.core.metadata.settings import MetadataSettings
+from quantum.core.webhooks.settings import WebhookSettings
 from quantum.db.transaction import Tx
 from quantum.errors import ServiceUnavailable
 from quantum.plugin import Plugin, Transaction
@@ -17,6 +20,10 @@ class Setup:
     gates: tuple[str, ...]
     """The listeners that must hear of a binding before its port is ACTIVE."""
     agent_down_seconds: float
+    dns_domain: str
+    default_router_mode: str
+    metadata: MetadataSettings
+    webhooks: WebhookSettings
     handle: Callable[["Context", str], Transaction]
 
 
@@ -26,6 +33,8 @@ class Context:
     caller: Caller
     request_id: str
     setup: Setup
+    facts: list[Fact] = field(default_factory=list)
+    """Those that have not been followed yet."""
 
     def plugin(self, name: str) -> tuple[Plugin, Transaction]:
         """A plugin, and the handle on this transaction to call it with."""

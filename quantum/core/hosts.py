@@ -1,25 +1,35 @@
 """The server's side of the agent protocol: register, watch, report."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, insert, select, update
 
-from quantum.core import adoption, bindings, carriers, journal, orders, status, vifs
+from quantum.core import (
+    adoption,
+    bindings,
+    carriers,
+    hoststate,
+    leases,
+    network_hosts,
+    orders,
+    routing,
+    status,
+    vifs,
+)
 from quantum.core.access import AGENT, HOST_ROLES
 from quantum.core.context import Context
 from quantum.core.journal import Interest
-from quantum.core.kinds import Dictionary, ListOf, Text, Word
-from quantum.db import changelog, records, tables
+from quantum.core.kinds import Dictionary, Ip, ListOf, Text, Word
+from quantum.db import tables
+from quantum.db.transaction import AnyRow
 from quantum.errors import AgentNotFound, HTTPBadRequest
 from quantum.hints import shown
-from quantum.model import Host, Segment
+from quantum.model import Host
 from quantum.model.hoststate import (
     MAX_REPORT_ITEMS,
-    HostNetwork,
-    HostPort,
     HostUpdate,
     Receipt,
     Report,
@@ -28,23 +38,11 @@ from quantum.model.hoststate import (
 
 _MAX_SHOWN = 100  # Strays, and problems, that one agent's entry keeps.
 
-_agents, _bindings = tables.agents, tables.bindings
-_AGENT = select(_agents.c.id, _agents.c.registration).where(_agents.c.host == bindparam("host"))
+_agents = tables.agents
+_AGENT = select(_agents).where(_agents.c.host == bindparam("host"))
 _NAMES = select(_agents.c.host)
-_STRAYS = select(_agents.c.strays).where(_agents.c.host == bindparam("host"))
 _ADD_AGENT = insert(_agents)
 _UPDATE_AGENT = update(_agents).where(_agents.c.host == bindparam("name"))
-_BOUND_HERE = (
-    select(
-        tables.ports,
-        _bindings.c.id.label("binding_id"),
-        _bindings.c.active.is_not(None).label("active"),
-    )
-    .join_from(_bindings, tables.ports)
-    .where(_bindings.c.host == bindparam("host"))
-)
-_BOUND_AMONG = _BOUND_HERE.where(_bindings.c.port_id.in_(bindparam("ids")))
-_NETWORKS = select(tables.networks).where(tables.networks.c.id.in_(bindparam("ids")))
 
 
 def names(ctx: Context) -> list[str]:
@@ -62,12 +60,29 @@ def register(ctx: Context, name: str, host: Host) -> Receipt:
     ListOf(Word(), most=16).check("other_drivers", host.other_drivers)
     if host.bridge is not None:
         Text(longest=15).check("bridge", Word().check("bridge", host.bridge))
+    for bridge in host.bridges.values():
+        Text(longest=15).check("bridges", Word().check("bridges", bridge))
+    if (
+        host.tunnel_address
+        and Ip().check("tunnel_address", host.tunnel_address) != host.tunnel_address
+    ):
+        raise HTTPBadRequest("tunnel_address is not in its shortest form. Write it so.")
+    if host.network_host and not host.runs_services:
+        raise HTTPBadRequest("A host that runs no services cannot be a network_host.")
     if host.vif_type in bindings.NOT_BOUND:
         raise HTTPBadRequest(f"vif_type cannot be '{host.vif_type}'. Give the switch's own.")
     Dictionary(largest=16384).check("the registration", msgspec.to_builtins(host))
     bindings.lock_host(ctx, name)
     known = ctx.tx.first(_AGENT, host=name)
-    started = {"registration": host, "started_at": ctx.tx.now, "heard_at": ctx.tx.seconds}
+    fresh = {"heard_at": ctx.tx.seconds, "steady_since": ctx.tx.seconds, "lost": False}
+    started = {
+        "registration": host,
+        "started_at": ctx.tx.now,
+        "runs_services": host.runs_services,
+        "network_host": host.network_host,
+        "tunnel_address": host.tunnel_address,
+        **(network_hosts.heard(ctx, known) if known else fresh),
+    }
     if known:
         ctx.tx.run(_UPDATE_AGENT, name=name, **started)
     else:
@@ -80,48 +95,23 @@ def register(ctx: Context, name: str, host: Host) -> Receipt:
 
 
 def watch(ctx: Context, host: str, cursor: str) -> tuple[HostUpdate, Interest | None]:
-    """What has changed for a host since `cursor` and, if nothing has, what to wait for."""
     ctx.caller.require_host(host, AGENT)
-    agent = ctx.tx.first(_AGENT, host=host)
-    if agent is None:
-        raise _not_registered(host)
-    head = changelog.head(ctx.tx)
-    since = _position(cursor, agent.id, head)
-    segments = carriers.in_use(ctx.tx, host)
-    topics = frozenset({journal.host_topic(host), *map(journal.network_topic, segments)})
-    if since is None:
-        network_ids, port_ids = set(segments), set()
-        rows = ctx.tx.all(_BOUND_HERE, host=host)
-    else:
-        touched = changelog.touched(ctx.tx, topics, since)
-        network_ids = {row.network_id for row in touched}
-        port_ids = {row.port_id for row in touched if row.port_id}
-        rows = ctx.tx.all_among(_BOUND_AMONG, port_ids, host=host)
-    ports = records.convert(rows, HostPort, fixed_ips=records.fixed_ips(ctx.tx, rows))
-    answer = HostUpdate(
-        cursor=f"{agent.id}.{head}",
-        complete=since is None,
-        networks=_networks(ctx, network_ids & segments.keys(), segments),
-        ports=tuple(ports),
-        removed_networks=tuple(network_ids - segments.keys()),
-        removed_ports=tuple(port_ids - {port.id for port in ports}),
-        releases=carriers.releases(ctx.tx, host),
-        orders=orders.open_on(ctx, host),
-    )
-    return answer, None if answer.complete or network_ids else Interest(topics, head)
+    return hoststate.since(ctx, _registered(ctx, host), cursor)
 
 
 def take_report(ctx: Context, host: str, report: Report) -> Receipt:
     ctx.caller.require_host(host, AGENT)
-    if max(map(len, (report.ports, report.released, report.outcomes))) > MAX_REPORT_ITEMS:
+    lists = (report.ports, report.released, report.outcomes, report.leases, report.routers)
+    if max(map(len, lists)) > MAX_REPORT_ITEMS:
         raise HTTPBadRequest(f"A report's list is over {MAX_REPORT_ITEMS} long. Send it in parts.")
+    agent = _registered(ctx, host)
     confirmed = set(report.released)
     leaving = carriers.leaving(ctx.tx, host) if confirmed else ()
     released = [row for row in leaving if row.release_id in confirmed]
     bound = status.bindings_by_id(ctx, {status.plain(each.binding_id) for each in report.ports})
     own = {row.id: row for row in bound if row.host == host}
     ordered = orders.by_order(ctx, host, (status.plain(each.order_id) for each in report.outcomes))
-    strays = _strays(ctx, host, report)
+    strays = _strays(agent, report)
     claims = adoption.claims(ctx, host, strays)
     if claims or ordered:  # These may bind a port.
         ctx.lock_hosts(host)
@@ -133,44 +123,34 @@ def take_report(ctx: Context, host: str, report: Report) -> Receipt:
         vifs.take_outcomes(ctx, host, report.outcomes)
     if claims:
         adoption.adopt(ctx, host, strays)
-    news: dict[str, object] = {"heard_at": ctx.tx.seconds}
+    leases.note(ctx, host, report.leases)
+    if report.routers:
+        routing.observe(ctx, host, report.routers)
+    news = network_hosts.heard(ctx, agent)
     if report.strays is not None:
-        news["strays"] = [
-            replace(stray, moved_from="") for stray in strays
-        ]  # It is news only once.
+        # That a NIC has moved is news only once.
+        news["strays"] = [replace(stray, moved_from="") for stray in strays]
     if report.problems is not None:
         news["problems"] = [status.plain(problem) for problem in report.problems[:_MAX_SHOWN]]
-    if not ctx.tx.run(_UPDATE_AGENT, name=host, **news).rowcount:
-        raise _not_registered(host)
+    ctx.tx.run(_UPDATE_AGENT, name=host, **news)
     return _receipt(ctx)
 
 
-def _strays(ctx: Context, host: str, report: Report) -> Sequence[Stray]:
+def _strays(agent: AnyRow, report: Report) -> Sequence[Stray]:
     """The last list still counts, as a stray's port may have been made or opened since."""
     if report.strays is None:
-        return msgspec.convert(ctx.tx.scalar(_STRAYS, host=host) or (), tuple[Stray, ...])
+        return msgspec.convert(agent.strays, tuple[Stray, ...])
     return [
         Stray(**{name: status.plain(text) for name, text in asdict(stray).items()})
         for stray in report.strays[:_MAX_SHOWN]
     ]
 
 
-def _position(cursor: str, agent_id: str, head: int) -> int | None:
-    """None for a cursor from another store, from before an eviction, or from the future."""
-    issued_to, _, number = cursor.partition(".")
-    valid = issued_to == agent_id and number.isdecimal() and len(number) < 20
-    return int(number) if valid and int(number) <= head else None
-
-
-def _networks(
-    ctx: Context, ids: Iterable[str], segments: dict[str, Segment]
-) -> tuple[HostNetwork, ...]:
-    return tuple(records.convert(ctx.tx.all_among(_NETWORKS, ids), HostNetwork, segment=segments))
-
-
 def _receipt(ctx: Context) -> Receipt:
     return Receipt(heartbeat_seconds=ctx.setup.agent_down_seconds / 3)
 
 
-def _not_registered(host: str) -> AgentNotFound:
-    return AgentNotFound(f"No agent has registered host {shown(host)}. Register it first.")
+def _registered(ctx: Context, host: str) -> AnyRow:
+    if agent := ctx.tx.first(_AGENT, host=host):
+        return agent
+    raise AgentNotFound(f"No agent has registered host {shown(host)}. Register it first.")

@@ -18,6 +18,7 @@ from quantum.db.transaction import AnyRow, Tx
 from quantum.model import Pool, Subnet
 
 REST = 1024
+_ANYCAST = 128  # RFC 2526 reserves this many at the top of an IPv6 subnet.
 
 Span = tuple[int, int]
 
@@ -57,6 +58,17 @@ def take_next(tx: Tx, subnet: Subnet) -> str | None:
     if row is None:
         return None
     number = _span(row)[0]
+    _cut(tx, subnet, row, number)
+    return text_of(number, subnet.ip_version)
+
+
+def take_last(tx: Tx, subnet: Subnet) -> str | None:
+    row = tx.first(_AT_OR_BELOW, subnet=subnet.id, key=_key(2**128 - 1))
+    if row is None:
+        return None
+    low, number = _span(row)
+    if subnet.ip_version == 6 and number - low > _ANYCAST:
+        number -= _ANYCAST
     _cut(tx, subnet, row, number)
     return text_of(number, subnet.ip_version)
 

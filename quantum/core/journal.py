@@ -1,20 +1,36 @@
 """Stores a change and logs it in one step, so that neither happens without the other."""
 
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select
 
 from quantum.core.context import Context
+from quantum.core.facts import Edit, Move
 from quantum.db import changelog, records
 from quantum.db.tables import bindings
 from quantum.db.transaction import Entry
-from quantum.model import Change, Network, Port, PortArrived, PortLeft, Subnet
+from quantum.model import Change, FloatingIp, Network, Port, PortArrived, PortLeft, Router, Subnet
+from quantum.model.hoststate import Endpoint, HostSubnet
+from quantum.model.resources import Owned
 
-T = TypeVar("T", Network, Subnet, Port)
+T = TypeVar("T", bound=Owned)
 
 _HOSTS_OF = select(bindings.c.host).where(bindings.c.port_id == bindparam("port_id"))
+_EVENT_FIELD: dict[type[Owned], str] = {
+    Network: "network",
+    Subnet: "subnet",
+    Port: "port",
+    Router: "router",
+    FloatingIp: "floating_ip",
+}
+# What hosts are told of each kind of record. A change to anything else wakes none of them.
+_TOLD: dict[type[Owned], tuple[str, ...]] = {
+    Network: ("mtu", "admin_state_up", "dns_domain"),
+    Subnet: (*HostSubnet.__struct_fields__, "segment_id", "distributed"),
+    Port: (*Endpoint.__struct_fields__, "host", "device_owner"),
+}
 
 
 class Interest(NamedTuple):
@@ -34,12 +50,18 @@ def host_topic(host: str) -> str:
 
 
 def network_topic(network_id: str) -> str:
+    """For every host that carries the network."""
     return f"network:{network_id}"
+
+
+def peers_topic(network_id: str) -> str:
+    """For the hosts that must know even its nameless ports."""
+    return f"peers:{network_id}"
 
 
 def add(ctx: Context, record: T) -> T:
     records.add(ctx.tx, record)
-    _log(ctx, "created", record)
+    _log(ctx, "created", None, record)
     return record
 
 
@@ -49,29 +71,55 @@ def change(ctx: Context, old: T, new: T) -> T:
         return old
     new = replace(new, revision_number=old.revision_number + 1, updated_at=ctx.tx.now)
     records.change(ctx.tx, old, new)
-    _log(ctx, "updated", new)
-    if _wiring(old) != _wiring(new):
-        if isinstance(new, Port):
-            for row in ctx.tx.all(_HOSTS_OF, port_id=new.id):
-                tell_host(ctx, row.host, new.network_id, new.id)
-        else:
-            ctx.tx.entries.append(Entry(topic=network_topic(new.id), network_id=new.id))
+    _log(ctx, "updated", old, new)
+    if isinstance(new, Port) and _concerns_hosts(old, new):
+        for row in ctx.tx.all(_HOSTS_OF, port_id=new.id):
+            tell_host(ctx, row.host, new.network_id, new.id)
     return new
 
 
-def remove(ctx: Context, record: T) -> None:
+def remove(ctx: Context, record: Owned) -> None:
     records.remove(ctx.tx, record)
-    _log(ctx, "deleted", record)
+    _log(ctx, "deleted", record, None)
 
 
-def moved(ctx: Context, event: PortArrived | PortLeft, binding_id: str) -> None:
-    port, text = event.port, msgspec.json.encode(event).decode()
-    ctx.tx.entries.append(Entry(text, host_topic(event.host), port.network_id, port.id, binding_id))
+def moved(ctx: Context, move: Move, binding_id: str) -> None:
+    port = move.port
+    place: dict[str, Any] = {"port": port, "host": move.host, "segment": move.segment}
+    event = (
+        PortArrived(**place, first=move.alone, request_id=ctx.request_id)
+        if move.arrived
+        else PortLeft(**place, last=move.alone, request_id=ctx.request_id)
+    )
+    topic = host_topic(move.host)
+    ctx.tx.entries.append(Entry(_text(event), topic, port.network_id, port.id, binding_id))
+    if move.alone or move.role != "guest":
+        renew_on(ctx, move.host, port.network_id)
+    tell_peers(ctx, port)
+    ctx.facts.append(move)
 
 
 def tell_host(ctx: Context, host: str, network_id: str, port_id: str) -> None:
     """Wake a host, and whoever waits on the port, for a change that is no event."""
     ctx.tx.entries.append(Entry(None, host_topic(host), network_id, port_id))
+
+
+def tell_router(ctx: Context, host: str, router_id: str) -> None:
+    """Give a host a router afresh, or tell it that it no longer runs that one."""
+    ctx.tx.entries.append(Entry(topic=host_topic(host), router_id=router_id))
+
+
+def tell_peers(ctx: Context, port: Port) -> None:
+    ctx.tx.entries.append(Entry(None, _topic_of(port), port.network_id, port.id))
+
+
+def renew(ctx: Context, network_id: str) -> None:
+    """Give a network afresh to every host that carries it."""
+    ctx.tx.entries.append(Entry(topic=network_topic(network_id), network_id=network_id))
+
+
+def renew_on(ctx: Context, host: str, network_id: str) -> None:
+    ctx.tx.entries.append(Entry(topic=host_topic(host), network_id=network_id))
 
 
 def wake_host(ctx: Context, host: str) -> None:
@@ -82,27 +130,40 @@ def tell_waiters(ctx: Context, port_id: str) -> None:
     ctx.tx.entries.append(Entry(port_id=port_id))
 
 
-def _wiring(record: Network | Subnet | Port) -> tuple[object, ...]:
-    """What hosts are told of a record. A change to anything else wakes none of them."""
-    if isinstance(record, Port):
-        return record.host, record.mac_address, record.admin_state_up, record.fixed_ips
-    if isinstance(record, Network):
-        return record.mtu, record.admin_state_up
-    return ()
+def _topic_of(port: Port, was_named: bool = False) -> str:
+    return (network_topic if port.dns_name or was_named else peers_topic)(port.network_id)
+
+
+def _concerns_hosts(old: Owned | None, new: Owned | None) -> bool:
+    if old is None or new is None:
+        return True
+    return any(getattr(old, name) != getattr(new, name) for name in _TOLD.get(type(new), ()))
+
+
+def _text(event: object) -> str:
+    return msgspec.json.encode(event).decode()
 
 
 def _log(
     ctx: Context,
     action: Literal["created", "updated", "deleted"],
-    record: Network | Subnet | Port,
+    old: Owned | None,
+    new: Owned | None,
 ) -> None:
-    event = Change(
-        action=action,
-        request_id=ctx.request_id,
-        network=record if isinstance(record, Network) else None,
-        subnet=record if isinstance(record, Subnet) else None,
-        port=record if isinstance(record, Port) else None,
-    )
-    ctx.tx.entries.append(
-        Entry(msgspec.json.encode(event).decode(), port_id=record.id if event.port else None)
-    )
+    record = new or old
+    assert record
+    ctx.facts.append(Edit(old, new))
+    told, entry = _concerns_hosts(old, new), Entry()
+    details: dict[str, Any] = {_EVENT_FIELD[type(record)]: record}
+    if isinstance(record, Port):
+        before = old if isinstance(old, Port) else None
+        had = before.fixed_ips if before else ()
+        details["new_addresses"] = tuple(fixed for fixed in record.fixed_ips if fixed not in had)
+        topic = _topic_of(record, bool(before and before.dns_name)) if told else None
+        entry = Entry(None, topic, record.network_id, record.id)
+    elif told and isinstance(record, Subnet):
+        renew(ctx, record.network_id)
+    elif told and action == "updated" and isinstance(record, Network):
+        renew(ctx, record.id)
+    event = Change(action=action, request_id=ctx.request_id, **details)
+    ctx.tx.entries.append(entry._replace(event=_text(event)))

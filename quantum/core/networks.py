@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from sqlalchemy import bindparam, or_, select
 
-from quantum.core import journal, listing, segments, teardown
+from quantum.core import dhcp_fields, journal, listing, segments, teardown
 from quantum.core.access import Who
 from quantum.core.context import Context
 from quantum.core.fields import Clause, Field, Values, constant
@@ -80,6 +80,7 @@ class Networks(OwnedResource[Network]):
             create=Who.ADMIN,
             update=Who.ADMIN,
         ),
+        *dhcp_fields.NETWORK_FIELDS,
         constant("status", Text(), "ACTIVE"),
         Field("subnets", ListOf(Uuid(), most=1000), attr="subnet_ids"),
         _provider("network_type", Text(empty=False)),

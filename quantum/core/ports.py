@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from sqlalchemy import and_, bindparam, exists, false, or_, select
 
-from quantum.core import addressing, bindings, journal, status, teardown
+from quantum.core import addressing, bindings, dhcp_fields, journal, leases, status, teardown
 from quantum.core.access import COMPUTE, WRITERS, Caller, Who
 from quantum.core.addressing import Wish
 from quantum.core.context import Context
@@ -100,6 +100,9 @@ class Ports(OwnedResource[Port]):
         Field("ip_allocation", Choice(("immediate", "none"))),
         editable("device_id", Text(), default=""),
         editable("device_owner", Text(), default=""),
+        editable("preferred_gateway", Boolean(), default=False),
+        *dhcp_fields.PORT_FIELDS,
+        *leases.PORT_FIELDS,
         Field("status", Choice(("ACTIVE", "DOWN"))),
         Field("status_reason", Text(status.MAX_REASON), read=Who.COMPUTE),
         _binding("host_id", Nullable(Text(), ""), "host", Who.COMPUTE),
@@ -140,20 +143,22 @@ class Ports(OwnedResource[Port]):
         _check_device_owner(ctx, record.device_owner)
 
     def create(self, ctx: Context, values: Values) -> Port:
+        vouched = bool(values["device_id"]) and ctx.caller.is_among(Who.COMPUTE)
         if ctx.caller.role == COMPUTE:  # It may do on its hosts what a member of the project may.
             ctx.caller.require_host(values.get("host", ""), COMPUTE)
             project_id = (
                 values.get("project_id") or NETWORKS.find_row(ctx, values["network_id"]).project_id
             )
             ctx = ctx.acting_as(Caller("member", project_id))
-        values = stamped(ctx, values)
+        values = stamped(ctx, dhcp_fields.merged(None, values))
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address")
         network = NETWORKS.find_row(ctx, values["network_id"])
         _check_device_owner(ctx, values["device_owner"])
         _check_use(ctx, network, wishes or (), chooses_mac=mac is not None)
         port = Port(
             **values,
-            mac_address=_free_mac(ctx, network.id, mac),
+            vouched=vouched,
+            mac_address=free_mac(ctx, network.id, mac),
             ip_allocation="none" if wishes == () else "immediate",
         )
         if wishes != ():
@@ -163,7 +168,10 @@ class Ports(OwnedResource[Port]):
     def update(self, ctx: Context, record: Port, values: Values) -> Port:
         if ctx.caller.role == COMPUTE:
             _check_compute(ctx, record, values)
-        values = dict(values)
+        values = dict(dhcp_fields.merged(record, values))
+        trusted = ctx.caller.is_among(Who.COMPUTE)
+        if "device_id" in values and (trusted or values["device_id"] != record.device_id):
+            values["vouched"] = trusted and bool(values["device_id"])
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address", record.mac_address)
         port = replace(record, **values)
         _check_device_owner(ctx, port.device_owner)
@@ -173,7 +181,7 @@ class Ports(OwnedResource[Port]):
                     f"Unable to change the mac_address of port {port.id}, which is bound. "
                     "Clear its binding:host_id first."
                 )
-            port = replace(port, mac_address=_free_mac(ctx, port.network_id, mac))
+            port = replace(port, mac_address=free_mac(ctx, port.network_id, mac))
             if wishes is None and port.fixed_ips:  # Addresses that follow from the MAC change too.
                 wishes = [Wish(fixed.subnet_id, fixed.ip_address) for fixed in port.fixed_ips]
         if wishes is not None:
@@ -221,7 +229,7 @@ def _check_use(ctx: Context, network: AnyRow, wishes: Sequence[Wish], chooses_ma
         SUBNETS.find_row(ctx, subnet_id)  # A hidden one must look like a missing one.
 
 
-def _free_mac(ctx: Context, network_id: str, wanted: str | None) -> str:
+def free_mac(ctx: Context, network_id: str, wanted: str | None) -> str:
     """A chosen MAC must be new to its network. One of ours is new to all of them."""
     if wanted is not None:
         if ctx.tx.first(_WITH_MAC_ON, mac=wanted, network_id=network_id):

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import func, select
 
-from quantum.core import listeners, tokens
+from quantum.core import followers, listeners, pools, routing, tokens
 from quantum.core.access import SERVER
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context, Setup
@@ -14,6 +14,7 @@ from quantum.core.ports import PORTS
 from quantum.core.resource import Resource
 from quantum.core.subnets import SUBNETS
 from quantum.core.vifs import VIFS
+from quantum.core.webhooks import subscriptions
 from quantum.db import migrate
 from quantum.db.database import Database
 from quantum.db.feed import Feed
@@ -27,6 +28,9 @@ RESOURCES: tuple[Resource[Any], ...] = (
     NETWORKS,
     SUBNETS,
     PORTS,
+    *pools.RESOURCES,
+    *routing.RESOURCES,
+    *subscriptions.RESOURCES,
     AGENTS,
     VIFS,
     tokens.TOKENS,
@@ -49,7 +53,13 @@ class Service:
     def write(
         self, work: Callable[[Context], T], token: str | None = None, request_id: str = ""
     ) -> T:
-        return self.database.write(lambda tx: work(self._context(tx, token, request_id)))
+        def and_what_follows(tx: Tx) -> T:
+            ctx = self._context(tx, token, request_id)
+            result = work(ctx)
+            followers.run(ctx)
+            return result
+
+        return self.database.write(and_what_follows)
 
     def prepare(self, enabled_listeners: Collection[str]) -> None:
         """Make the store ready for this server's config, or change nothing and say why not."""
@@ -59,6 +69,9 @@ class Service:
             migrate.upgrade(ctx.tx, folders)
             _check_owners(ctx)
             listeners.keep_only(ctx, enabled_listeners)
+            for name in self.setup.plugins:
+                plugin, handle = ctx.plugin(name)
+                plugin.prepare(handle)
 
         self.write(work)
 

@@ -13,9 +13,11 @@ from quantum.db import records
 from quantum.db.tables import bindings, holds, ports
 from quantum.db.transaction import Rows
 from quantum.hints import one_line
+from quantum.model import Port
 from quantum.model.hoststate import PortReport
 
 MAX_REASON = 1000
+NOT_PLACED = "No host has been given this port. That takes a guest to serve, or a network host."
 
 _BOUND = select(bindings, ports.c.network_id).join_from(bindings, ports)
 _BY_ID = _BOUND.where(bindings.c.id.in_(bindparam("ids")))
@@ -23,6 +25,12 @@ _HOLDS = (
     select(holds)
     .where(holds.c.binding_id.in_(bindparam("ids")))
     .order_by(holds.c.listener, holds.c.until_heard)
+)
+_LIKELIEST = (
+    select(bindings)
+    .where(bindings.c.port_id == bindparam("port_id"))
+    .order_by(bindings.c.wired.desc(), bindings.c.host)
+    .limit(8)
 )
 _OBSERVE = update(bindings).where(bindings.c.id == bindparam("key"))
 _ADD_HOLD = insert(holds)
@@ -114,3 +122,13 @@ def _refresh(ctx: Context, binding_ids: Sequence[str]) -> None:
             orders.advance(ctx, journal.change(ctx, port, replace(port, **standing._asdict())))
         else:
             journal.tell_waiters(ctx, port.id)
+    for port_id in {row.port_id for row in rows if row.role != "guest"}:
+        refresh_service(ctx, found[port_id])
+
+
+def refresh_service(ctx: Context, port: Port) -> Port:
+    """A service's port is ACTIVE while any of its hosts has it working."""
+    rows = ctx.tx.all(_LIKELIEST, port_id=port.id)
+    nowhere = Standing(False, "DOWN", NOT_PLACED)
+    best = min(standings(ctx, rows), key=lambda each: each.status != "ACTIVE", default=nowhere)
+    return journal.change(ctx, port, replace(port, **best._asdict()))

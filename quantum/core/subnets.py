@@ -64,6 +64,7 @@ class Subnets(OwnedResource[Subnet]):
         editable("host_routes", Nullable(ListOf(_ROUTE, MAX_ITEMS), ()), default=()),
         editable("dns_nameservers", Nullable(ListOf(Ip(), MAX_ITEMS), ()), default=()),
         editable("enable_dhcp", Boolean(), default=True),
+        editable("distributed", Boolean(), default=True),
         Field("ipv6_ra_mode", _IPV6_MODE, default=None, create=Who.ANYONE),
         Field("ipv6_address_mode", _IPV6_MODE, default=None, create=Who.ANYONE),
         constant("subnetpool_id", Nullable(Uuid()), None),

@@ -23,6 +23,7 @@ class Entry(NamedTuple):
     network_id: str | None = None
     port_id: str | None = None
     binding_id: str | None = None
+    router_id: str | None = None
 
 
 def timestamp(seconds: float) -> str:

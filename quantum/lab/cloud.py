@@ -242,7 +242,8 @@ class Lab:
             "state_dir": self.server.inside / "state",
             "plugins": plugin,
         }
-        self.server.configure({"server": server}, server_config)
+        metadata = {"address": machines.METADATA_ADDRESS}
+        self.server.configure({"server": server, "metadata": metadata}, server_config)
         pool = ThreadPoolExecutor(8)
         try:
             serving = pool.submit(self.server.start)

@@ -16,6 +16,8 @@ MAX_HOSTS = 200
 SERVER_NUMBER = 201
 RELAY_NUMBER = 254
 SERVER_PORT = 9696
+METADATA_ADDRESS = "198.19.255.254"
+"""Not the usual one: this machine may itself be a cloud's guest, with a real service there."""
 
 PYTHON = (sys.executable, "-P", "-m")  # -P keeps the working folder off the import path.
 

@@ -24,6 +24,33 @@ class Host(Struct, frozen=True, kw_only=True):
     """The one bridge that all guests join, or None where each segment has its own."""
     vif_details: dict[str, Any] = {}
     """What the switch adds to `binding:vif_details`, such as `datapath_type`."""
+    bridges: dict[str, str] = {}
+    """By physical network, the operator's own bridge that guests of its flat segment join."""
+    tunnel_address: str = ""
+    """Its end of the tunnels that carry segments with no physical network."""
+    runs_services: bool = False
+    """Whether its agent can run DHCP and gateways. On Xen and ESX none can."""
+    network_host: bool = False
+    """Whether it also runs them for other hosts' guests."""
+
+    def reaches(self, segment: Segment) -> bool:
+        if segment.network_type == "vxlan":
+            return bool(self.tunnel_address)
+        return segment.physical_network is None or segment.physical_network in self.uplinks
+
+    def bridge_for(self, segment: Segment) -> str:
+        flat = segment.network_type == "flat" and self.bridges.get(segment.physical_network or "")
+        return self.bridge or flat or segment.bridge
+
+
+class HostBridge(Struct, frozen=True, kw_only=True):
+    """A bridge that each agent makes over one of its host's interfaces, and uses as the uplink.
+
+    The interface's addresses and routes move to the bridge.
+    """
+
+    name: str
+    interface: str
 
 
 class Binding(Struct, frozen=True, kw_only=True):

@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from quantum.model.resources import Network, Port, Segment, Subnet
+from quantum.model.resources import FixedIp, Network, Port, Segment, Subnet
+from quantum.model.routing import FloatingIp, Router
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag=True):
@@ -14,13 +15,17 @@ class _Event(Struct, frozen=True, kw_only=True, tag=True):
 class Change(_Event, frozen=True, kw_only=True):
     """A resource as a request left it or, if the request deleted it, as it last was.
 
-    Exactly one of `network`, `subnet` and `port` is set.
+    Exactly one of the fields from `network` down is set.
     """
 
     action: Literal["created", "updated", "deleted"]
+    new_addresses: tuple[FixedIp, ...] = ()
+    """Those that this change gave a port."""
     network: Network | None = None
     subnet: Subnet | None = None
     port: Port | None = None
+    router: Router | None = None
+    floating_ip: FloatingIp | None = None
 
 
 class PortArrived(_Event, frozen=True, kw_only=True):

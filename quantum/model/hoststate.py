@@ -1,35 +1,107 @@
 """The agent protocol's messages. docs/architecture.md describes the exchange."""
 
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from quantum.model.binding import Vif
-from quantum.model.resources import FixedIp, Segment
+from quantum.model.binding import HostBridge, Vif
+from quantum.model.hostrouter import HostRouter, RouterReport
+from quantum.model.resources import DhcpOption, FixedIp, HostRoute, Segment
 
 MAX_WAIT_SECONDS = 25  # Under the 30 s after which some proxies drop a silent request.
 MAX_REPORT_ITEMS = 5000  # In each list of one report. An agent with more sends several.
 
+Role = Literal["guest", "dhcp", "router", "gateway", "edge"]
+"""What a port is on a host: a guest's NIC, or the leg of a service that the agent runs."""
+
+
+class HostSubnet(Struct, frozen=True, kw_only=True):
+    id: str
+    ip_version: int
+    cidr: str
+    gateway_ip: str | None = None
+    host_routes: tuple[HostRoute, ...] = ()
+    dns_nameservers: tuple[str, ...] = ()
+    enable_dhcp: bool = True
+    ipv6_ra_mode: str | None = None
+    ipv6_address_mode: str | None = None
+
+
+class DhcpService(Struct, frozen=True, kw_only=True):
+    """The one identity under which every host serves a segment's DHCP, DNS and metadata."""
+
+    mac_address: str
+    fixed_ips: tuple[FixedIp, ...] = ()
+    """A subnet that had no address to spare has none here."""
+    distributed: bool = True
+    """Whether each host serves its own guests. If not, the network host serves them all."""
+    has_network_host: bool = False
+    """Whether one has been chosen. It has a port with the role `dhcp`."""
+
 
 class HostNetwork(Struct, frozen=True, kw_only=True):
-    """A network that has a port on this host, and the segment that brings it there."""
+    """A network, as one segment brings it to this host. A router's host may carry several."""
 
     id: str
+    """The segment's."""
+    network_id: str
     segment: Segment
     mtu: int
     admin_state_up: bool
+    subnets: tuple[HostSubnet, ...] = ()
+    dhcp: DhcpService | None = None
+    dns_domain: str = ""
+    """With no final dot."""
+    metadata_address: str = ""
+    """Empty if the metadata service is off."""
+    host_bridge: HostBridge | None = None
+    """If set, it is the segment's uplink, whatever the agent's config says."""
 
 
-class HostPort(Struct, frozen=True, kw_only=True):
+class Endpoint(Struct, frozen=True, kw_only=True):
+    """What a host needs to know of a port in order to serve it."""
+
     id: str
-    binding_id: str
-    """New each time the port is bound, so that a report about an earlier binding is ignored."""
     network_id: str
     mac_address: str
     admin_state_up: bool
     fixed_ips: tuple[FixedIp, ...] = ()
+    dns_name: str = ""
+    extra_dhcp_opts: tuple[DhcpOption, ...] = ()
+    preferred_gateway: bool = False
+
+
+class HostPort(Endpoint, frozen=True, kw_only=True):
+    """A port that is bound on this host."""
+
+    binding_id: str
+    """New each time the port is bound, so that a report about an earlier binding is ignored."""
+    segment_id: str
     active: bool = True
     """False where a guest is about to move in, or has just moved out. It is wired all the same."""
+    role: Role = "guest"
+    central: bool = False
+    """Of a service: this host is its network host, and is told of every port of the network."""
+    divert_to: str = ""
+    """Of a guest: the MAC that is to get its IPv4 frames for beyond its segment's subnets."""
+
+
+class Peer(Endpoint, frozen=True, kw_only=True):
+    """A port of a network that this host carries, wherever it is bound, here included.
+
+    A host is told of those that have a `dns_name`. It is told of all if it carries the network in
+    a tunnel, or has a `central` port on it.
+    """
+
+    service: bool = False
+    """It is no guest's."""
+    distant: bool = False
+    """It is a guest's, and is bound on no host that runs services: a network host serves it."""
+    segment_id: str = ""
+    """Empty if it is not bound."""
+    tunnels: tuple[str, ...] = ()
+    """The tunnel address of each host that it is bound on."""
 
 
 class Release(Struct, frozen=True, kw_only=True):
@@ -71,36 +143,81 @@ class HostUpdate(Struct, frozen=True, kw_only=True):
 
     cursor: str
     complete: bool
+    renewed: tuple[str, ...]
+    """Networks whose every segment and peer is given afresh. What is not given has gone."""
     networks: tuple[HostNetwork, ...]
     ports: tuple[HostPort, ...]
-    removed_networks: tuple[str, ...]
+    peers: tuple[Peer, ...]
+    routers: tuple[HostRouter, ...]
     removed_ports: tuple[str, ...]
+    removed_peers: tuple[str, ...]
+    removed_routers: tuple[str, ...]
     releases: tuple[Release, ...]
     """Always every release that is still unconfirmed."""
     orders: tuple[Order, ...] = ()
     """Always every open order, oldest first. One instance's must be carried out in this order."""
 
+    @property
+    def names_anything(self) -> bool:
+        given = self.renewed or self.ports or self.peers or self.routers
+        return bool(given or self.removed_ports or self.removed_peers or self.removed_routers)
+
 
 class HostState(Struct, frozen=True, kw_only=True):
-    """What a host should look like. Every port's network is in `networks`."""
+    """What a host should look like. Every port's `segment_id` is a key of `networks`."""
 
     cursor: str = ""
     networks: dict[str, HostNetwork] = {}
     ports: dict[str, HostPort] = {}
+    peers: dict[str, Peer] = {}
+    routers: dict[str, HostRouter] = {}
     releases: tuple[Release, ...] = ()
 
     def updated(self, update: HostUpdate) -> "HostState":
-        networks = {} if update.complete else dict(self.networks)
-        ports = {} if update.complete else dict(self.ports)
-        networks.update((network.id, network) for network in update.networks)
-        ports.update((port.id, port) for port in update.ports)
-        for network_id in update.removed_networks:
-            networks.pop(network_id, None)
-        for port_id in update.removed_ports:
-            ports.pop(port_id, None)
+        old = HostState() if update.complete else self
+        stale_networks = _within(old.networks, update.renewed)
+        stale_peers = [*_within(old.peers, update.renewed), *update.removed_peers]
         return HostState(
-            cursor=update.cursor, networks=networks, ports=ports, releases=update.releases
+            cursor=update.cursor,
+            networks=_merged(old.networks, stale_networks, update.networks),
+            ports=_merged(old.ports, update.removed_ports, update.ports),
+            peers=_merged(old.peers, stale_peers, update.peers),
+            routers=_merged(old.routers, update.removed_routers, update.routers),
+            releases=update.releases,
         )
+
+    def as_update(self) -> HostUpdate:
+        return HostUpdate(
+            cursor=self.cursor,
+            complete=True,
+            renewed=(),
+            networks=tuple(self.networks.values()),
+            ports=tuple(self.ports.values()),
+            peers=tuple(self.peers.values()),
+            routers=tuple(self.routers.values()),
+            removed_ports=(),
+            removed_peers=(),
+            removed_routers=(),
+            releases=self.releases,
+        )
+
+
+T = TypeVar("T", HostNetwork, HostPort, Peer, HostRouter)
+
+
+def _within(items: Mapping[str, HostNetwork | Peer], network_ids: Sequence[str]) -> list[str]:
+    named = set(network_ids)
+    return [id for id, item in items.items() if item.network_id in named] if named else []
+
+
+def _merged(items: dict[str, T], gone: Sequence[str], given: Sequence[T]) -> dict[str, T]:
+    if not (gone or given):
+        return items
+    merged = dict(items)
+    for id in gone:
+        merged.pop(id, None)
+    merged.update((item.id, item) for item in given)
+    return merged
 
 
 class PortReport(Struct, frozen=True, kw_only=True):
@@ -124,6 +241,18 @@ class Stray(Struct, frozen=True, kw_only=True):
     """Another of this agent's hosts, to which this NIC's port is bound and which it has left."""
 
 
+class Lease(Struct, frozen=True, kw_only=True):
+    """A guest's latest from DHCP. Times are relative, as hosts' clocks may be off."""
+
+    port_id: str
+    mac_address: str
+    ip_address: str
+    seconds_ago: float = 0
+    """When the guest asked, or gave the address back."""
+    lifetime: float = 0
+    """For how long from then it has the address. 0 is a release."""
+
+
 class Report(Struct, frozen=True, kw_only=True):
     """What an agent has observed. Any report, even an empty one, is also a heartbeat."""
 
@@ -132,6 +261,8 @@ class Report(Struct, frozen=True, kw_only=True):
     released: tuple[str, ...] = ()
     """The ids of releases whose segment the host no longer carries."""
     outcomes: tuple[Outcome, ...] = ()
+    leases: tuple[Lease, ...] = ()
+    routers: tuple[RouterReport, ...] = ()
     strays: tuple[Stray, ...] | None = None
     """All of them, replacing the last list; None leaves that list as it is."""
     problems: tuple[str, ...] | None = None

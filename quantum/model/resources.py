@@ -41,6 +41,10 @@ class Network(Owned, frozen=True, kw_only=True):
     external: bool = False
     adoptable: bool = False
     """An unbound port is bound to whichever host finds a guest with its MAC."""
+    is_default: bool = False
+    """The external network to use when none is named."""
+    dns_domain: str = ""
+    """Empty leaves it to the server's setting."""
     segments: tuple[Segment, ...] = ()
     subnet_ids: tuple[str, ...] = ()
 
@@ -68,6 +72,10 @@ class Subnet(Owned, frozen=True, kw_only=True):
     enable_dhcp: bool = True
     ipv6_ra_mode: str | None = None
     ipv6_address_mode: str | None = None
+    segment_id: str | None = None
+    """None for a subnet that spans all of its network's segments."""
+    distributed: bool = True
+    """Whether each host serves its own guests' DHCP. If not, a network host serves them all."""
 
     @property
     def is_autoconfigured(self) -> bool:
@@ -80,6 +88,12 @@ class FixedIp(Struct, frozen=True):
     ip_address: str
 
 
+class DhcpOption(Struct, frozen=True):
+    opt_name: str
+    opt_value: str
+    ip_version: int = 4
+
+
 class Port(Owned, frozen=True, kw_only=True):
     network_id: str
     mac_address: str
@@ -88,6 +102,15 @@ class Port(Owned, frozen=True, kw_only=True):
     admin_state_up: bool = True
     device_id: str = ""
     device_owner: str = ""
+    vouched: bool = False
+    """Whether an admin or a compute service set `device_id`. Only then is it an instance's id."""
+    dns_name: str = ""
+    extra_dhcp_opts: tuple[DhcpOption, ...] = ()
+    preferred_gateway: bool = False
+    """A guest with several NICs sends by this one, unless it chooses another."""
+    dhcp_asked_at: str | None = None
+    dhcp_expires_at: str | None = None
+    """None if the guest never had a lease, or gave it back."""
     status: str = "DOWN"
     status_reason: str = ""
     host: str = ""

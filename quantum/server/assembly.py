@@ -13,7 +13,9 @@ from quantum.core import tokens
 from quantum.core.context import Setup
 from quantum.core.delivery import Delivery
 from quantum.core.handle import Handle
+from quantum.core.metadata.settings import MetadataSettings
 from quantum.core.service import Service
+from quantum.core.webhooks.settings import WebhookSettings
 from quantum.db import engines, migrate
 from quantum.db.database import Database
 from quantum.errors import ConfigError, HTTPUnauthorized, LoadError, ServiceUnavailable
@@ -28,7 +30,10 @@ class Assembly:
         self.settings = settings
         self._plugins = _load(config, "plugins", settings.plugins, Plugin)
         self._listeners = _load(config, "listeners", settings.listeners, Listener)
-        config.refuse_other_sections("server", [*self._plugins, *self._listeners])
+        self._metadata = config.section("metadata", MetadataSettings)
+        self._webhooks = config.section("webhooks", WebhookSettings)
+        sections = ["metadata", "webhooks", *self._plugins, *self._listeners]
+        config.refuse_other_sections("server", sections)
         self._url = _database_url(config, settings)
 
     @contextmanager
@@ -37,6 +42,10 @@ class Assembly:
             plugins=self._plugins,
             gates=tuple(name for name, each in self._listeners.items() if each.gates_ports),
             agent_down_seconds=self.settings.agent_down_seconds,
+            dns_domain=self.settings.dns_domain,
+            default_router_mode=self.settings.default_router_mode,
+            metadata=self._metadata,
+            webhooks=self._webhooks,
             handle=Handle,
         )
         self.settings.folder.make()

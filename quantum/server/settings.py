@@ -2,7 +2,7 @@
 
 import ipaddress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 import msgspec
@@ -12,6 +12,7 @@ from quantum.config import Config
 from quantum.errors import ConfigError
 from quantum.hints import shown
 from quantum.model import Settings
+from quantum.model.dhcp import Domain
 from quantum.statedir import StateFolder, default_path
 
 
@@ -58,6 +59,8 @@ class ServerSettings(Settings, frozen=True):
     tls_key: Path | None = None
     allow_plain_http: bool = False
     agent_down_seconds: float = 30
+    dns_domain: Domain = Domain("internal")
+    default_router_mode: Literal["distributed", "single", "ha"] = "distributed"
     log_level: Level = "info"
 
     def __post_init__(self) -> None:

@@ -15,7 +15,9 @@ def network(number=1, *, up=True, kind="vlan", vlan=100, segment_id=None):
         physical_network="physnet1",
         segmentation_id=vlan,
     )
-    return HostNetwork(id=f"net{number}", segment=segment, mtu=1400, admin_state_up=up)
+    return HostNetwork(
+        id=f"net{number}", network_id=f"net{number}", segment=segment, mtu=1400, admin_state_up=up
+    )
 
 
 def port(number, *, id=None, mac=None, network_id="net1", up=True):
@@ -23,6 +25,7 @@ def port(number, *, id=None, mac=None, network_id="net1", up=True):
         id=id or uuid(number),
         binding_id=f"binding{number}",
         network_id=network_id,
+        segment_id=network_id,
         mac_address=mac or f"fa:16:3e:00:00:{number:02x}",
         admin_state_up=up,
     )
@@ -34,7 +37,11 @@ def update(*, complete=False, networks=(), ports=(), removed_ports=()):
         complete=complete,
         networks=tuple(networks),
         ports=tuple(ports),
-        removed_networks=(),
+        renewed=tuple(each.network_id for each in networks),
+        peers=(),
+        routers=(),
+        removed_peers=(),
+        removed_routers=(),
         removed_ports=tuple(removed_ports),
         releases=(),
     )

@@ -9,8 +9,10 @@ from quantum_agents.remote.plan import MAX_STRAYS, Cable, plan
 
 MAC = "fa:16:3e:00:00:01"
 SEGMENT = Segment(network_type="vlan", physical_network="physnet1", segmentation_id=100)
-NETWORK = HostNetwork(id="n", segment=SEGMENT, mtu=1500, admin_state_up=True)
-PORT = HostPort(id="p", binding_id="b", network_id="n", mac_address=MAC, admin_state_up=True)
+NETWORK = HostNetwork(id="n", network_id="n", segment=SEGMENT, mtu=1500, admin_state_up=True)
+PORT = HostPort(
+    id="p", binding_id="b", network_id="n", segment_id="n", mac_address=MAC, admin_state_up=True
+)
 NIC = Nic(
     instance="web", device="0", mac_address=MAC, live=True, physical_network="physnet1", vlan=100
 )

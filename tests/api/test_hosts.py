@@ -131,7 +131,7 @@ def test_an_update_holds_just_what_changed_for_that_host(cloud):
     cloud.api.update("network", elsewhere["id"], mtu=1400)
     cloud.api.update("port", first["id"], name="renamed")
     update = changes()
-    assert (update.ports, update.networks, update.removed_networks) == ((), (), ())
+    assert (update.ports, update.networks, update.renewed) == ((), (), ())
 
     cloud.api.update("port", first["id"], admin_state_up=False)
     assert [(p.id, p.admin_state_up) for p in changes().ports] == [(first["id"], False)]
@@ -141,10 +141,10 @@ def test_an_update_holds_just_what_changed_for_that_host(cloud):
 
     cloud.api.update("port", first["id"], {"binding:host_id": "host2"})
     update = changes()
-    assert (update.removed_ports, update.removed_networks) == ((first["id"],), ())
+    assert (update.removed_ports, update.renewed) == ((first["id"],), ())
     cloud.api.delete("port", second["id"])
     update = changes()
-    assert (update.removed_ports, update.removed_networks) == ((second["id"],), (here["id"],))
+    assert (update.removed_ports, update.renewed) == ((second["id"],), (here["id"],))
     assert [release.segment.segmentation_id for release in update.releases] == [100]
 
 

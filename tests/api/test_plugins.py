@@ -3,6 +3,8 @@ from quantum_test_parts import Tunnels
 
 from quantum.errors import ConfigError, InvalidInput, TunnelIdInUse
 from quantum.testing import PluginContract, Sandbox
+from tests.support.protocol import watch
+from tests.support.servers import same_store
 
 
 @pytest.fixture
@@ -61,7 +63,7 @@ def test_a_plugin_that_owns_networks_cannot_be_disabled(cloud):
     without = cloud.config.replace(", Tunnels", "")
     with (
         pytest.raises(ConfigError, match="'tunnels' owns 1 network"),
-        Sandbox(cloud.folder, without),
+        Sandbox(cloud.folder.with_name("other"), same_store(cloud, without)),
     ):
         pass
     cloud.api.delete("network", network["id"])
@@ -103,11 +105,12 @@ def test_a_plugins_crash_is_logged_and_undone(cloud, caplog):
 
 
 @pytest.mark.parametrize("config", ["plugins = two_segments\n"])
-def test_a_host_carries_one_segment_of_a_network(cloud):
+def test_a_host_may_carry_several_segments_of_a_network(cloud):
     cloud.host("host1")
     network = cloud.network()
     ports = [cloud.port(network, "host1", name=name) for name in "001"]
-    assert [port["binding:vif_type"] for port in ports] == ["tap", "tap", "binding_failed"]
-    assert "second segment" in ports[2]["status_reason"]
+    segments = [cloud.api.vif(port["id"]).segment for port in ports]
+    assert segments[0] == segments[1] != segments[2]
+    assert {each.segment for each in watch(cloud, "host1").networks} == set(segments)
     cloud.host("host1", physical_networks=())
     assert [cloud.api.vif(port["id"]).segment.segmentation_id for port in ports] == [2, 2, 2]

@@ -17,7 +17,7 @@ from quantum.server.settings import read_settings
 from quantum.testing import Sandbox
 from quantum.wsgi import create_app
 from tests.support.postgres import Postgres
-from tests.support.servers import Cloud, ServerProcess
+from tests.support.servers import Cloud, ServerProcess, same_store
 from tests.support.waiting import wait_for
 
 
@@ -38,7 +38,7 @@ def test_a_newer_schema_is_refused(cloud, sql):
     sql.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with (
         pytest.raises(ConfigError, match=r"newer release.*9999"),
-        Sandbox(cloud.folder, cloud.config),
+        Sandbox(cloud.folder.with_name("other"), same_store(cloud, cloud.config)),
     ):
         pass
 
@@ -98,7 +98,7 @@ def test_a_database_that_is_away_gives_503_and_service_returns(tmp_path):
                 cloud.network()
             with (
                 pytest.raises(ConfigError, match="Cannot use the database"),
-                Cloud(tmp_path, config),
+                Cloud(tmp_path / "other", config),
             ):
                 pass
             postgres.start()

@@ -71,6 +71,13 @@ class Cloud(Sandbox):
         return self.api.create("port", bound, network_id=network["id"], **fields)
 
 
+def same_store(cloud, config):
+    """`config`, for a second server on a cloud's database."""
+    if "database =" in config:
+        return config
+    return config.replace("[server]", f"[server]\ndatabase = sqlite:///{cloud.folder}/quantum.db")
+
+
 def addresses(port):
     return [fixed["ip_address"] for fixed in port["fixed_ips"]]
 

@@ -35,6 +35,9 @@ def assemble_remote(
             f"the hosts of '{name}' have their own switches, which [{name}] names. "
             "Remove switch and uplinks from [agent].",
         )
+    for key in ("tunnel_address", "network_host"):
+        if getattr(settings, key):
+            raise config.error("agent", key, f"only a Linux host can have it. Remove {key}.")
     config.refuse_other_sections("agent", [name])
     host = Host(
         name=settings.host,

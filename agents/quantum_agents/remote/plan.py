@@ -71,7 +71,7 @@ def plan(
     bound: dict[tuple[str, Link], _Bound] = {}
     for host, state in states.items():
         for port in state.ports.values():
-            network = state.networks[port.network_id]
+            network = state.networks[port.segment_id]
             key = port.mac_address, Link.of_segment(network.segment)
             if port.active or key not in bound:
                 bound[key] = _Bound(host, port, network)
@@ -93,7 +93,7 @@ def plan(
             if nic.live and nic.physical_network and nic.mac_address not in macs:
                 unknown.append((_stray(nic, owner, nics), first_seen.get(Cable.of(nic), 0)))
         for port in state.ports.values():
-            network, why = state.networks[port.network_id], unready.get((host, port.network_id), "")
+            network, why = state.networks[port.segment_id], unready.get((host, port.segment_id), "")
             here.ports.append(_report(host, port, network, by_mac[port.mac_address], why))
         unknown.sort(key=lambda each: _rank(*each))
         here.strays.extend(stray for stray, _ in unknown[:MAX_STRAYS])

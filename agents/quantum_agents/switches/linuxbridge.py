@@ -33,8 +33,8 @@ class LinuxBridge(Switch):
 
     network_types = frozenset({"vlan"})
 
-    def __init__(self, settings: Any, uplinks: Mapping[str, str]) -> None:
-        super().__init__(settings, uplinks)
+    def __init__(self, settings: Any, uplinks: Mapping[str, str], tunnel_address: str = "") -> None:
+        super().__init__(settings, uplinks, tunnel_address)
         self._local = Local(uplinks, Shield("bridge", "input"))
         self._links = self._local.links
         self._seen: dict[str, Link] = {}

@@ -10,6 +10,7 @@ from typing import Any
 from quantum.errors import ConfigError
 from quantum.model.hoststate import HostNetwork
 from quantum_agents.placement import PORT_TAP
+from quantum_agents.service import LEG_NAME
 from quantum_agents.switch import Device, Wiring
 from quantum_agents.switches import programs
 from quantum_agents.switches.frames import Ears
@@ -75,7 +76,8 @@ class Local:
 
     def device(self, link: Link, *, attached: bool, owner: str | None) -> Device | None:
         """A link as a possible guest's NIC. `owner` names a bridge of someone else that has it."""
-        if not (attached or link.name.startswith("tap") or link.alias.startswith(_ALIAS)):
+        named = link.name.startswith("tap") or LEG_NAME.fullmatch(link.name)
+        if not (attached or named or link.alias.startswith(_ALIAS)):
             return None
         barred = f"belongs to {owner}, so the agent leaves it alone" if owner else self.bar(link)
         mark = link.alias.removeprefix(_ALIAS) if link.alias.startswith(_ALIAS) else ""

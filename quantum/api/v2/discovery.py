@@ -35,6 +35,8 @@ _BUILT_IN = (
     Extension("tag-creation", "Adding tags", "A POST adds tags to those that a resource has."),
     Extension("tag-ports-during-bulk-creation", "Tags on create", "A new port may have tags."),
     Extension("adoption", "Adoption", "Binds a port where a guest with its MAC appears."),
+    Extension("dhcp-leases", "Leases", "Shows when a port's guest last asked for its address."),
+    Extension("distributed-dhcp", "DHCP on each host", "Chooses who serves a subnet's DHCP."),
     Extension("host-state", "Host state", "What agents watch and report."),
     Extension("listeners", "Listeners", "Shows each listener's progress, and resyncs it."),
     Extension("port-status-reason", "Status reason", "Says why a port is not ACTIVE."),

@@ -69,8 +69,10 @@ class OpenVSwitch(Switch):
     settings: Settings
     network_types = frozenset({"vlan"})
 
-    def __init__(self, settings: Settings, uplinks: Mapping[str, str]) -> None:
-        super().__init__(settings, uplinks)
+    def __init__(
+        self, settings: Settings, uplinks: Mapping[str, str], tunnel_address: str = ""
+    ) -> None:
+        super().__init__(settings, uplinks, tunnel_address)
         self._bridge = str(settings.bridge)
         self._local = Local(uplinks, Shield("inet", "prerouting"))
         self._links = self._local.links

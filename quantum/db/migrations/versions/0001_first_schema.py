@@ -22,9 +22,15 @@ def upgrade() -> None:
         sa.Column("created_at", String, nullable=False),
         sa.Column("started_at", String, nullable=False),
         sa.Column("heard_at", sa.Double(), nullable=False),
+        sa.Column("runs_services", sa.Boolean(), nullable=False),
+        sa.Column("network_host", sa.Boolean(), nullable=False),
+        sa.Column("tunnel_address", String, nullable=False),
+        sa.Column("steady_since", sa.Double(), nullable=False),
+        sa.Column("lost", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_agents")),
         sa.UniqueConstraint("host", name=op.f("uq_agents_host")),
     )
+    op.create_index(op.f("ix_agents_network_host"), "agents", ["network_host"], unique=False)
     op.create_table(
         "change_head",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
@@ -39,6 +45,7 @@ def upgrade() -> None:
         sa.Column("network_id", String, nullable=True),
         sa.Column("port_id", String, nullable=True),
         sa.Column("binding_id", String, nullable=True),
+        sa.Column("router_id", String, nullable=True),
         sa.Column("event", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("seq", name=op.f("pk_changes")),
     )
@@ -69,6 +76,8 @@ def upgrade() -> None:
         sa.Column("shared", sa.Boolean(), nullable=False),
         sa.Column("external", sa.Boolean(), nullable=False),
         sa.Column("adoptable", sa.Boolean(), nullable=False),
+        sa.Column("is_default", sa.Boolean(), nullable=False),
+        sa.Column("dns_domain", String, nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_networks")),
     )
     op.create_index(op.f("ix_networks_project_id"), "networks", ["project_id"], unique=False)
@@ -135,6 +144,12 @@ def upgrade() -> None:
         sa.Column("admin_state_up", sa.Boolean(), nullable=False),
         sa.Column("device_id", String, nullable=False),
         sa.Column("device_owner", String, nullable=False),
+        sa.Column("vouched", sa.Boolean(), nullable=False),
+        sa.Column("dns_name", String, nullable=False),
+        sa.Column("extra_dhcp_opts", sa.JSON(), nullable=False),
+        sa.Column("preferred_gateway", sa.Boolean(), nullable=False),
+        sa.Column("dhcp_asked_at", String, nullable=True),
+        sa.Column("dhcp_expires_at", String, nullable=True),
         sa.Column("host", String, nullable=False),
         sa.Column("host_ready", sa.Boolean(), nullable=False),
         sa.Column("vnic_type", String, nullable=False),
@@ -151,7 +166,9 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_ports_device_id"), "ports", ["device_id"], unique=False)
     op.create_index(op.f("ix_ports_host"), "ports", ["host"], unique=False)
-    op.create_index(op.f("ix_ports_network_id"), "ports", ["network_id"], unique=False)
+    op.create_index(
+        op.f("ix_ports_network_id_dns_name"), "ports", ["network_id", "dns_name"], unique=False
+    )
     op.create_index(op.f("ix_ports_project_id"), "ports", ["project_id"], unique=False)
     op.create_table(
         "subnets",
@@ -174,13 +191,19 @@ def upgrade() -> None:
         sa.Column("enable_dhcp", sa.Boolean(), nullable=False),
         sa.Column("ipv6_ra_mode", String, nullable=True),
         sa.Column("ipv6_address_mode", String, nullable=True),
+        sa.Column("segment_id", String, nullable=True),
+        sa.Column("distributed", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["network_id"], ["networks.id"], name=op.f("fk_subnets_network_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["segment_id"], ["segments.id"], name=op.f("fk_subnets_segment_id")
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_subnets")),
         sa.UniqueConstraint("network_id", "position", name=op.f("uq_subnets_network_id_position")),
     )
     op.create_index(op.f("ix_subnets_project_id"), "subnets", ["project_id"], unique=False)
+    op.create_index(op.f("ix_subnets_segment_id"), "subnets", ["segment_id"], unique=False)
     op.create_table(
         "addresses",
         sa.Column("subnet_id", String, nullable=False),
@@ -201,6 +224,8 @@ def upgrade() -> None:
         sa.Column("port_id", String, nullable=False),
         sa.Column("host", String, nullable=False),
         sa.Column("active", sa.Boolean(), nullable=True),
+        sa.Column("role", String, nullable=False),
+        sa.Column("central", sa.Boolean(), nullable=False),
         sa.Column("profile", sa.JSON(), nullable=False),
         sa.Column("segment_id", String, nullable=False),
         sa.Column("decision", sa.JSON(), nullable=False),
@@ -215,7 +240,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("port_id", "active", name=op.f("uq_bindings_port_id_active")),
         sa.UniqueConstraint("port_id", "host", name=op.f("uq_bindings_port_id_host")),
     )
-    op.create_index(op.f("ix_bindings_host"), "bindings", ["host"], unique=False)
+    op.create_index(op.f("ix_bindings_host_central"), "bindings", ["host", "central"], unique=False)
     op.create_index(op.f("ix_bindings_segment_id"), "bindings", ["segment_id"], unique=False)
     op.create_table(
         "free_ranges",

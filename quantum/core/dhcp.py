@@ -1,0 +1,169 @@
+"""Keeps the port under which hosts serve DHCP, and chooses its network host.
+
+A network has one, or one for each segment that has subnets of its own. Its `device_id` is the id of
+that network or segment. It is made when a host first has to serve, and takes its addresses from
+the far end of the pools, where users seldom ask for one.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+from sqlalchemy import bindparam, func, select
+
+from quantum.core import addressing, journal, network_hosts, presence, teardown
+from quantum.core.context import Context
+from quantum.core.facts import Edit, Fact, HostChanged, Move
+from quantum.core.network_hosts import NetworkHost
+from quantum.db import records
+from quantum.db.tables import agents, bindings, carriers, networks, ports, subnets
+from quantum.errors import BindingFailed
+from quantum.model import FixedIp, Network, Port, Segment, Subnet
+from quantum.model.hoststate import DhcpService
+
+OWNER = "network:dhcp"
+
+_PORTS = select(ports).where(ports.c.device_id.in_(bindparam("ids")), ports.c.device_owner == OWNER)
+_HOSTED = select(bindings.c.port_id).where(bindings.c.port_id.in_(bindparam("ids")))
+_NETWORK = select(networks).where(networks.c.id == bindparam("id"))
+_CARRIED = (
+    select(carriers.c.host)
+    .join_from(carriers, agents, agents.c.host == carriers.c.host)
+    .where(
+        carriers.c.segment_id.in_(bindparam("ids")), carriers.c.ports > 0, agents.c.runs_services
+    )
+    .limit(1)
+)
+_KEPT = (
+    select(ports.c.device_id)
+    .join_from(bindings, ports)
+    .join(agents, agents.c.host == bindings.c.host)
+    .where(bindings.c.role == "dhcp", agents.c.network_host, ~agents.c.lost)
+)
+_UNKEPT = (
+    select(subnets.c.network_id)
+    .where(
+        subnets.c.enable_dhcp,
+        func.coalesce(subnets.c.segment_id, subnets.c.network_id).not_in(_KEPT),
+    )
+    .distinct()
+)
+_CENTRAL_ON = (
+    select(ports.c.network_id)
+    .join_from(bindings, ports)
+    .where(bindings.c.host == bindparam("host"), bindings.c.central, bindings.c.role == "dhcp")
+)
+
+
+def follow(ctx: Context, facts: Sequence[Fact]) -> None:
+    network_ids, hosts = set(), set()
+    for fact in facts:
+        match fact:
+            case Edit(old=Subnet() as subnet) | Edit(new=Subnet() as subnet):
+                network_ids.add(subnet.network_id)
+            case Edit(old=Port(device_owner="network:dhcp") as old, new=new):
+                if not isinstance(new, Port) or _identity(new) != _identity(old):
+                    network_ids.add(old.network_id)
+                    journal.renew(ctx, old.network_id)
+            case Move(role="dhcp"):
+                network_ids.add(fact.port.network_id)
+                journal.renew(ctx, fact.port.network_id)
+            case Move(arrived=True, alone=True):
+                network_ids.add(fact.port.network_id)
+            case HostChanged():
+                hosts.add(fact.host)
+    if not (network_ids or hosts):
+        return
+    keepers = network_hosts.everyone(ctx)
+    for host in hosts - keepers.keys():
+        network_ids.update(row.network_id for row in ctx.tx.all(_CENTRAL_ON, host=host))
+    if hosts & keepers.keys():
+        network_ids.update(row.network_id for row in ctx.tx.all(_UNKEPT))
+    ctx.lock_networks(*network_ids)
+    for network_id in sorted(network_ids):
+        for network in records.as_networks(ctx.tx, ctx.tx.all(_NETWORK, id=network_id)):
+            _settle(ctx, network, keepers)
+
+
+def services(ctx: Context, served: Mapping[str, Sequence[Subnet]]) -> dict[str, DhcpService]:
+    """By the id of a network or segment, given its subnets."""
+    found = _ports(ctx, served)
+    hosted = {row.port_id for row in ctx.tx.all_among(_HOSTED, (p.id for p in found.values()))}
+    return {
+        scope: DhcpService(
+            mac_address=port.mac_address,
+            fixed_ips=port.fixed_ips,
+            distributed=all(each.distributed for each in served[scope] if each.enable_dhcp),
+            has_network_host=port.id in hosted,
+        )
+        for scope, port in found.items()
+    }
+
+
+def scope_of(subnet: Subnet) -> str:
+    return subnet.segment_id or subnet.network_id
+
+
+def _identity(port: Port) -> tuple[object, ...]:
+    return port.mac_address, port.fixed_ips, port.device_id, port.device_owner
+
+
+def _ports(ctx: Context, scopes: Iterable[str]) -> dict[str, Port]:
+    return {p.device_id: p for p in records.as_ports(ctx.tx, ctx.tx.all_among(_PORTS, scopes))}
+
+
+def _settle(ctx: Context, network: Network, keepers: dict[str, NetworkHost]) -> None:
+    served = defaultdict(list)
+    for subnet in records.subnets_of(ctx.tx, network.id):
+        if subnet.enable_dhcp:
+            served[scope_of(subnet)].append(subnet)
+    found = _ports(ctx, [network.id, *(segment.id for segment in network.segments)])
+    for scope, spare in found.items():
+        if scope not in served and spare.network_id == network.id:
+            teardown.remove_port(ctx, spare)
+    for scope, its_subnets in served.items():
+        segments = [segment for segment in network.segments if scope in (network.id, segment.id)]
+        able = network_hosts.best_first(keepers.values(), [segments])
+        port = found.get(scope)
+        if port or able or _is_carried(ctx, segments):
+            port = _addressed(ctx, network, scope, port, its_subnets)
+            _host(ctx, port, keepers, able)
+
+
+def _is_carried(ctx: Context, segments: Sequence[Segment]) -> bool:
+    return bool(ctx.tx.all_among(_CARRIED, (segment.id for segment in segments)))
+
+
+def _addressed(
+    ctx: Context, network: Network, scope: str, old: Port | None, served: Sequence[Subnet]
+) -> Port:
+    port = old or presence.new_port(
+        ctx, network.id, project_id=network.project_id, device_id=scope, device_owner=OWNER
+    )
+    held = {fixed.subnet_id: fixed for fixed in port.fixed_ips}
+
+    def address(subnet: Subnet) -> FixedIp | None:
+        if subnet.is_autoconfigured:
+            return addressing.derived(subnet, port.mac_address)
+        return held.get(subnet.id) or addressing.take_spare(ctx, subnet)
+
+    fixed_ips = tuple(filter(None, map(address, served)))
+    addressing.release(ctx, replace(port, fixed_ips=tuple({*port.fixed_ips} - {*fixed_ips})))
+    port = replace(port, fixed_ips=fixed_ips)
+    if old is None:
+        journal.renew(ctx, network.id)
+    return journal.change(ctx, old, port) if old else journal.add(ctx, port)
+
+
+def _host(ctx: Context, port: Port, keepers: dict[str, NetworkHost], able: Sequence[str]) -> None:
+    for host in presence.hosts_of(ctx, port.id):
+        if host in keepers and not (keepers[host].lost and able):
+            return
+        presence.detach(ctx, port, host)
+    segment_id = None if port.device_id == port.network_id else port.device_id
+    for host in able:
+        with suppress(BindingFailed):
+            presence.attach(ctx, port, host, "dhcp", central=True, segment_id=segment_id)
+            keepers[host] = keepers[host]._replace(load=keepers[host].load + 1)
+            return

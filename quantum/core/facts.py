@@ -1,0 +1,36 @@
+"""What a request has done so far, for the rules that follow from it."""
+
+from typing import NamedTuple
+
+from quantum.model import Port, Segment
+from quantum.model.hoststate import Role
+from quantum.model.resources import Owned
+
+
+class Edit(NamedTuple):
+    """A record was made (`old` is None), changed, or deleted (`new` is None)."""
+
+    old: Owned | None
+    new: Owned | None
+
+
+class Move(NamedTuple):
+    """A port's binding on a host began or ended."""
+
+    port: Port
+    host: str
+    segment: Segment
+    role: Role
+    arrived: bool
+    alone: bool
+    """It is the segment's first on the host, or was its last."""
+
+
+class HostChanged(NamedTuple):
+    """A host registered anew, was disabled, enabled or evicted, or as a network host was lost or
+    came back."""
+
+    host: str
+
+
+Fact = Edit | Move | HostChanged

@@ -1,0 +1,167 @@
+"""Works out what a host should look like, or what of that has changed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import msgspec
+from sqlalchemy import bindparam, select
+
+from quantum.core import carriers, dhcp, journal, orders, routing
+from quantum.core.context import Context
+from quantum.core.journal import Interest
+from quantum.db import changelog, records, tables
+from quantum.db.transaction import AnyRow, Rows
+from quantum.model import Segment, Subnet
+from quantum.model.hoststate import HostNetwork, HostPort, HostSubnet, HostUpdate, Peer
+
+_agents, _bindings, _ports = tables.agents, tables.bindings, tables.ports
+_BOUND_HERE = (
+    select(
+        _ports,
+        _bindings.c.id.label("binding_id"),
+        (_bindings.c.active.is_not(None) | (_bindings.c.role != "guest")).label("active"),
+        *_bindings.c["segment_id", "role", "central"],
+    )
+    .join_from(_bindings, _ports)
+    .where(_bindings.c.host == bindparam("host"))
+)
+_BOUND_AMONG = _BOUND_HERE.where(_bindings.c.port_id.in_(bindparam("ids")))
+_CENTRAL = select(_bindings.c.segment_id).where(
+    _bindings.c.host == bindparam("host"), _bindings.c.central
+)
+_NETWORKS = select(tables.networks).where(tables.networks.c.id.in_(bindparam("ids")))
+_SUBNETS = (
+    select(tables.subnets)
+    .where(tables.subnets.c.network_id.in_(bindparam("ids")))
+    .order_by(tables.subnets.c.position)
+)
+_PORTS = select(_ports).where(_ports.c.id.in_(bindparam("ids")))
+_PORTS_OF = select(_ports).where(_ports.c.network_id.in_(bindparam("ids")))
+_NAMED_PORTS_OF = _PORTS_OF.where(_ports.c.dns_name > "")
+_PLACES = (
+    select(*_bindings.c["port_id", "segment_id"], *_agents.c["runs_services", "tunnel_address"])
+    .join_from(_bindings, _agents, _agents.c.host == _bindings.c.host)
+    .where(_bindings.c.port_id.in_(bindparam("ids")))
+    .order_by(_bindings.c.active.is_(None), _bindings.c.host)
+)
+
+
+def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interest | None]:
+    """What has changed for a host since `cursor` and, if nothing has, what to wait for."""
+    host, head = agent.host, changelog.head(ctx.tx)
+    position = _position(cursor, agent.id, head)
+    segments = carriers.in_use(ctx.tx, host)
+    carried = {row.network_id for row in segments}
+    named = carried if agent.runs_services else set()
+    central = {row.segment_id for row in ctx.tx.all(_CENTRAL, host=host)} if named else ()
+    whole = named & {r.network_id for r in segments if r.id in central or not r.physical_network}
+    own = journal.host_topic(host)
+    topics = frozenset(
+        {own, *map(journal.network_topic, carried), *map(journal.peers_topic, whole)}
+    )
+
+    touched = () if position is None else changelog.touched(ctx.tx, topics, position)
+    renewed = {row.network_id for row in touched if row.network_id and not row.port_id}
+    port_ids = {row.port_id for row in touched if row.port_id and row.topic == own}
+    peer_ids = {
+        row.port_id
+        for row in touched
+        if row.port_id and row.topic != own and row.network_id in named - renewed
+    }
+    router_ids = {row.router_id for row in touched if row.router_id}
+    if position is None:
+        renewed, rows = carried, ctx.tx.all(_BOUND_HERE, host=host)
+    else:
+        rows = ctx.tx.all_among(_BOUND_AMONG, port_ids, host=host)
+    peer_rows = [
+        *ctx.tx.all_among(_PORTS_OF, renewed & whole),
+        *ctx.tx.all_among(_NAMED_PORTS_OF, renewed & named - whole),
+        *(r for r in ctx.tx.all_among(_PORTS, peer_ids) if r.dns_name or r.network_id in whole),
+    ]
+    wanted_routers = None if position is None else router_ids
+    routers = () if wanted_routers == set() else routing.on_host(ctx, host, wanted_routers)
+    answer = HostUpdate(
+        cursor=f"{agent.id}.{head}",
+        complete=position is None,
+        renewed=tuple(renewed),
+        networks=_networks(ctx, [row for row in segments if row.network_id in renewed]),
+        ports=_host_ports(ctx, rows),
+        peers=_peers(ctx, peer_rows),
+        routers=tuple(routers),
+        removed_ports=tuple(port_ids - {row.id for row in rows}),
+        removed_peers=tuple(peer_ids - {row.id for row in peer_rows}),
+        removed_routers=tuple(router_ids - {router.id for router in routers}),
+        releases=carriers.releases(ctx.tx, host),
+        orders=orders.open_on(ctx, host),
+    )
+    return answer, None if answer.complete or answer.names_anything else Interest(topics, head)
+
+
+def _position(cursor: str, agent_id: str, head: int) -> int | None:
+    """None for a cursor from another store, from before an eviction, or from the future."""
+    issued_to, _, number = cursor.partition(".")
+    valid = issued_to == agent_id and number.isdecimal() and len(number) < 20
+    return int(number) if valid and int(number) <= head else None
+
+
+def _networks(ctx: Context, segments: Rows) -> tuple[HostNetwork, ...]:
+    ids = {row.network_id for row in segments}
+    networks = {row.id: row for row in ctx.tx.all_among(_NETWORKS, ids)}
+    subnets: defaultdict[str, list[Subnet]] = defaultdict(list)
+    for subnet in records.as_subnets(ctx.tx, ctx.tx.all_among(_SUBNETS, ids)):
+        subnets[dhcp.scope_of(subnet)].append(subnet)
+    services = dhcp.services(ctx, subnets)
+    found = []
+    for row, segment in zip(segments, records.convert(segments, Segment), strict=True):
+        network = networks[row.network_id]
+        scope = segment.id if segment.id in subnets else network.id
+        found.append(
+            HostNetwork(
+                id=segment.id,
+                network_id=network.id,
+                segment=segment,
+                mtu=network.mtu,
+                admin_state_up=network.admin_state_up,
+                subnets=_host_subnets(subnets.get(scope, ())),
+                dhcp=services.get(scope),
+                dns_domain=network.dns_domain.removesuffix(".") or str(ctx.setup.dns_domain),
+                metadata_address=str(ctx.setup.metadata.address or ""),
+                host_bridge=ctx.plugin(row.plugin)[0].host_bridge(segment),
+            )
+        )
+    return tuple(found)
+
+
+def _host_subnets(subnets: Sequence[Subnet]) -> tuple[HostSubnet, ...]:
+    return msgspec.convert(subnets, tuple[HostSubnet, ...], from_attributes=True)
+
+
+def _host_ports(ctx: Context, rows: Rows) -> tuple[HostPort, ...]:
+    guests: Collection[str] = [row.id for row in rows if row.role == "guest"]
+    diversions = defaultdict(str, routing.diversions(ctx, guests) if guests else {})
+    fixed_ips = records.fixed_ips(ctx.tx, rows)
+    return tuple(records.convert(rows, HostPort, fixed_ips=fixed_ips, divert_to=diversions))
+
+
+def _peers(ctx: Context, rows: Rows) -> tuple[Peer, ...]:
+    places = defaultdict(list)
+    for place in ctx.tx.all_among(_PLACES, (row.id for row in rows)):
+        places[place.port_id].append(place)
+    service, distant, segment_id, tunnels = {}, {}, {}, {}
+    for row in rows:
+        here = places[row.id]
+        service[row.id] = row.device_owner.startswith("network:")
+        distant[row.id] = not (service[row.id] or any(place.runs_services for place in here))
+        segment_id[row.id] = here[0].segment_id if here else ""
+        tunnels[row.id] = [place.tunnel_address for place in here if place.tunnel_address]
+    return tuple(
+        records.convert(
+            rows,
+            Peer,
+            fixed_ips=records.fixed_ips(ctx.tx, rows),
+            service=service,
+            distant=distant,
+            segment_id=segment_id,
+            tunnels=tunnels,
+        )
+    )

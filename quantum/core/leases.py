@@ -1,0 +1,80 @@
+"""When each guest last asked for its address.
+
+This is observed, like a heartbeat: it makes no new revision, and no listener hears of it.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import and_, bindparam, or_, select, update
+
+from quantum.core.context import Context
+from quantum.core.fields import Clause, Field
+from quantum.core.kinds import Choice, Nullable, Time
+from quantum.db.tables import addresses, bindings, ports
+from quantum.db.transaction import timestamp
+from quantum.model import Port
+from quantum.model.hoststate import Lease
+
+_STATE = Choice(("never", "leased", "expired", "released"))
+_LONGEST_SECONDS = 10 * 365 * 86400
+_asked, _expires = ports.c.dhcp_asked_at, ports.c.dhcp_expires_at
+
+_servers = ports.alias()
+_HERE = bindings.c.host == bindparam("name")
+_SERVED = or_(
+    ports.c.id.in_(
+        select(bindings.c.port_id).where(_HERE, bindings.c.port_id == bindparam("port"))
+    ),
+    ports.c.network_id.in_(
+        select(_servers.c.network_id)
+        .join_from(bindings, _servers)
+        .where(_HERE, bindings.c.central, bindings.c.role == "dhcp")
+    ),
+)
+_NOTE = update(ports).where(
+    ports.c.id == bindparam("port"),
+    ports.c.mac_address == bindparam("mac"),
+    ports.c.id.in_(select(addresses.c.port_id).where(addresses.c.ip_address == bindparam("ip"))),
+    or_(_asked.is_(None), _asked <= bindparam("at")),
+    _SERVED,
+)
+
+
+def note(ctx: Context, host: str, leases: Sequence[Lease]) -> None:
+    """Take a host's word for the guests that it serves, unless a later word has come."""
+    for lease in sorted(leases, key=lambda lease: lease.port_id):
+        named = {"port": lease.port_id, "mac": lease.mac_address, "ip": lease.ip_address}
+        if any("\0" in text for text in named.values()):
+            continue
+        seconds, lifetime = ctx.tx.seconds - _span(lease.seconds_ago), _span(lease.lifetime)
+        at, end = timestamp(seconds), timestamp(seconds + lifetime) if lifetime else None
+        ctx.tx.run(_NOTE, name=host, **named, at=at, dhcp_asked_at=at, dhcp_expires_at=end)
+
+
+def _span(seconds: float) -> float:
+    return min(max(seconds, 0), _LONGEST_SECONDS) if math.isfinite(seconds) else 0
+
+
+def _state(port: Port) -> str:
+    if port.dhcp_expires_at is None:
+        return "released" if port.dhcp_asked_at else "never"
+    return "leased" if port.dhcp_expires_at > timestamp(time.time()) else "expired"
+
+
+def _in_state(ctx: Context, texts: Sequence[str]) -> Clause:
+    tests = {
+        "never": _asked.is_(None),
+        "leased": _expires > ctx.tx.now,
+        "expired": _expires <= ctx.tx.now,
+        "released": and_(_asked.is_not(None), _expires.is_(None)),
+    }
+    return or_(*(tests[_STATE.check("dhcp_state", text)] for text in set(texts)))
+
+
+PORT_FIELDS = (
+    Field("dhcp_state", _STATE, get=_state, where=_in_state),
+    Field("dhcp_asked_at", Nullable(Time())),
+    Field("dhcp_expires_at", Nullable(Time())),
+)

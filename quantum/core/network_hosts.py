@@ -1,0 +1,71 @@
+"""Chooses network hosts, and notices when one is lost.
+
+The looking is done when another network host reports, so it needs no timer and no leader. That
+host must have been heard steadily for a whole time-out first: after an outage of the servers, all
+hosts look dead.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import bindparam, func, select, update
+
+from quantum.core.context import Context
+from quantum.core.facts import HostChanged
+from quantum.db.tables import agents, bindings
+from quantum.db.transaction import AnyRow
+from quantum.model import Host, Segment
+
+_LOAD = (
+    select(func.count())
+    .where(bindings.c.host == agents.c.host, bindings.c.central)
+    .scalar_subquery()
+)
+_ALL = select(agents, _LOAD.label("load")).where(agents.c.network_host)
+_GIVE_UP = (
+    update(agents)
+    .where(agents.c.network_host, ~agents.c.lost, agents.c.heard_at < bindparam("since"))
+    .values(lost=True)
+    .returning(agents.c.host)
+)
+
+
+class NetworkHost(NamedTuple):
+    host: Host
+    lost: bool
+    """What it ran should move, if there is anywhere to move it to."""
+    open: bool
+    """It is alive and enabled, so it takes more."""
+    load: int
+
+
+def everyone(ctx: Context) -> dict[str, NetworkHost]:
+    return {
+        row.host: NetworkHost(
+            host=msgspec.convert(row.registration, Host),
+            lost=row.lost,
+            open=row.admin_state_up and not row.lost and row.heard_at > ctx.alive_since,
+            load=row.load,
+        )
+        for row in ctx.tx.all(_ALL)
+    }
+
+
+def best_first(hosts: Iterable[NetworkHost], needs: Collection[Collection[Segment]]) -> list[str]:
+    """The open ones that reach some segment of each of `needs`, least loaded first."""
+    able = (h for h in hosts if h.open and all(any(map(h.host.reaches, each)) for each in needs))
+    return [each.host.name for each in sorted(able, key=lambda each: (each.load, each.host.name))]
+
+
+def heard(ctx: Context, agent: AnyRow) -> dict[str, object]:
+    """The columns to set in the row of an agent that has just been heard."""
+    patience = ctx.setup.agent_down_seconds
+    silence = ctx.tx.seconds - agent.heard_at
+    steady_since = agent.steady_since if silence < patience / 2 else ctx.tx.seconds
+    if agent.network_host and (agent.lost or silence >= patience):
+        ctx.facts.append(HostChanged(agent.host))
+    elif agent.network_host and ctx.tx.seconds - steady_since >= patience:
+        lost = ctx.tx.all(_GIVE_UP, since=ctx.alive_since)
+        ctx.facts.extend(HostChanged(row.host) for row in lost)
+    return {"heard_at": ctx.tx.seconds, "steady_since": steady_since, "lost": False}

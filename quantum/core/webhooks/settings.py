@@ -1,0 +1,7 @@
+"""The `[webhooks]` section."""
+
+from quantum.model import Settings
+
+
+class WebhookSettings(Settings, frozen=True):
+    pass

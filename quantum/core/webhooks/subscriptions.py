@@ -1,0 +1,7 @@
+"""Webhooks, as a project sees them."""
+
+from typing import Any
+
+from quantum.core.resource import Resource
+
+RESOURCES: tuple[Resource[Any], ...] = ()

@@ -1,0 +1,31 @@
+"""The schema as it is today. A change here needs a migration; a test compares the two."""
+
+from quantum.db.tables import pools, routing, webhooks
+from quantum.db.tables.access import tokens
+from quantum.db.tables.columns import metadata
+from quantum.db.tables.hosts import agents, bindings, carriers
+from quantum.db.tables.instances import vifs
+from quantum.db.tables.log import change_head, changes, holds, listeners
+from quantum.db.tables.networking import addresses, free_ranges, networks, ports, segments, subnets
+
+__all__ = [
+    "addresses",
+    "agents",
+    "bindings",
+    "carriers",
+    "change_head",
+    "changes",
+    "free_ranges",
+    "holds",
+    "listeners",
+    "metadata",
+    "networks",
+    "pools",
+    "ports",
+    "routing",
+    "segments",
+    "subnets",
+    "tokens",
+    "vifs",
+    "webhooks",
+]

@@ -1,0 +1,31 @@
+"""What Quantum does for instances."""
+
+from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, Table
+
+from quantum.db.tables.columns import String, metadata, required
+
+# NICs that Quantum plugs itself. quantum.core.orders explains `state`.
+vifs = Table(
+    "vifs",
+    metadata,
+    required("id", primary_key=True),
+    Column("port_id", String, ForeignKey("ports.id"), unique=True),
+    required("network_id"),
+    required("project_id"),
+    required("host"),
+    required("instance", index=True),
+    required("hypervisor"),
+    required("state"),
+    required("order_id", unique=True),
+    required("queued_at", Double),
+    required("position", Integer),
+    required("vif", JSON),
+    # What a port that was there before gets back. With none, the port goes with the VIF.
+    required("restore", JSON),
+    required("live", Boolean),
+    required("nic_description"),
+    required("device"),
+    required("error"),
+    required("created_at"),
+    Index(None, "host", "state"),
+)

@@ -1,0 +1,116 @@
+"""Networks, subnets, ports and addresses."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    UniqueConstraint,
+)
+
+from quantum.db.tables.columns import String, metadata, owned, required
+
+networks = Table(
+    "networks",
+    metadata,
+    *owned(),
+    required("plugin"),
+    required("mtu", Integer),
+    required("admin_state_up", Boolean),
+    required("shared", Boolean),
+    required("external", Boolean),
+    required("adoptable", Boolean),
+    required("is_default", Boolean),
+    required("dns_domain"),
+)
+
+# A segment outlives its network, retired, for as long as a host may still carry it.
+segments = Table(
+    "segments",
+    metadata,
+    required("id", primary_key=True),
+    required("network_id", index=True),
+    required("position", Integer),
+    required("plugin"),
+    required("retired", Boolean),
+    required("network_type"),
+    Column("physical_network", String),
+    Column("segmentation_id", Integer),
+    # The three columns above as one text, because a unique index would let their NULLs repeat.
+    Column("claim", String, unique=True),
+    Index(None, "network_type", "physical_network", "segmentation_id"),
+)
+
+subnets = Table(
+    "subnets",
+    metadata,
+    *owned(),
+    required("network_id", String, ForeignKey("networks.id")),
+    required("position", Integer),
+    required("ip_version", Integer),
+    required("cidr"),
+    Column("gateway_ip", String),
+    required("allocation_pools", JSON),
+    required("host_routes", JSON),
+    required("dns_nameservers", JSON),
+    required("enable_dhcp", Boolean),
+    Column("ipv6_ra_mode", String),
+    Column("ipv6_address_mode", String),
+    Column("segment_id", String, ForeignKey("segments.id"), index=True),
+    required("distributed", Boolean),
+    UniqueConstraint("network_id", "position"),
+)
+
+# The unused parts of each subnet's pools. quantum.core.ipam explains `turn`.
+free_ranges = Table(
+    "free_ranges",
+    metadata,
+    required("subnet_id", String, ForeignKey("subnets.id", ondelete="CASCADE"), primary_key=True),
+    required("low", LargeBinary, primary_key=True),
+    required("high", LargeBinary),
+    required("turn", BigInteger),
+    Index(None, "subnet_id", "turn", "low"),
+)
+
+# From `host` down, the columns repeat the port's active binding, so that a read needs no join.
+ports = Table(
+    "ports",
+    metadata,
+    *owned(),
+    required("network_id", String, ForeignKey("networks.id")),
+    required("mac_address"),
+    required("ip_allocation"),
+    required("admin_state_up", Boolean),
+    required("device_id", index=True),
+    required("device_owner"),
+    required("vouched", Boolean),
+    required("dns_name"),
+    required("extra_dhcp_opts", JSON),
+    required("preferred_gateway", Boolean),
+    Column("dhcp_asked_at", String),
+    Column("dhcp_expires_at", String),
+    required("host", index=True),
+    required("host_ready", Boolean),
+    required("vnic_type"),
+    required("profile", JSON),
+    required("vif_type"),
+    required("vif_details", JSON),
+    required("status"),
+    required("status_reason"),
+    UniqueConstraint("mac_address", "network_id"),
+    Index(None, "network_id", "dns_name"),
+)
+
+addresses = Table(
+    "addresses",
+    metadata,
+    required("subnet_id", String, ForeignKey("subnets.id"), primary_key=True),
+    required("ip_address", primary_key=True, index=True),
+    required("port_id", String, ForeignKey("ports.id", ondelete="CASCADE"), index=True),
+    required("position", Integer),
+)

@@ -1,0 +1,47 @@
+"""What a host is told of a router that it runs, and what it says of it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from quantum.model.resources import HostRoute
+
+
+class HostFloatingIp(Struct, frozen=True, kw_only=True):
+    id: str
+    address: str
+    fixed_address: str
+    port_id: str
+    """The guest's port."""
+    diverted: bool = False
+    """Its subnet's gateway is not this router, and its host sends its frames here all the same."""
+    masqueraded: bool = False
+    """The same, but no host can do that. Clients must seem to be the router, to get replies."""
+
+
+class HostRouter(Struct, frozen=True, kw_only=True):
+    """Each port that it names is among the host's ports, with its MAC, addresses and segment."""
+
+    id: str
+    mode: Literal["distributed", "single", "ha"]
+    admin_state_up: bool = True
+    interfaces: tuple[str, ...] = ()
+    """Ports with the role `router`. For a distributed one, `central` on the port says that this
+    host also serves that segment's distant guests."""
+    gateway: str = ""
+    """The port on the external network: the router's own, with the role `gateway`, or for a
+    distributed router the host's, with the role `edge`, which its routers share."""
+    enable_snat: bool = True
+    routes: tuple[HostRoute, ...] = ()
+    floating_ips: tuple[HostFloatingIp, ...] = ()
+    """Those that live on this host."""
+    hosts: tuple[str, ...] = ()
+    """For `ha`: every host that runs it, sorted."""
+
+
+class RouterReport(Struct, frozen=True, kw_only=True):
+    router_id: str
+    state: Literal["active", "standby", "failed"]
+    reason: str = ""
+    floating_ips: tuple[str, ...] = ()
+    """The ids of those that work on this host now."""
