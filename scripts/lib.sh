@@ -45,7 +45,7 @@ install_packages() {
     have apt-get || die "only Debian and Ubuntu are set up for you. Install your system's equivalent of: $*"
     local package output services=()
     # These start a daemon of the same name, now and at every boot. Labs and tests run their own.
-    for package in openvswitch-switch postgresql; do
+    for package in keepalived openvswitch-switch postgresql; do
         if [[ " $* " == *" $package "* ]] && ! installed "$package"; then services+=("$package"); fi
     done
     say "installing $*"

@@ -15,7 +15,8 @@ trap give_back EXIT
 VENV=${VENV:-.venv}
 VERSIONS=(3.13 3.12 3.11)
 
-LAB=(ip:iproute2 ping:iputils-ping nft:nftables mount:mount unshare:util-linux)
+LAB=(ip:iproute2 ping:iputils-ping nft:nftables mount:mount unshare:util-linux
+    dnsmasq:dnsmasq-base keepalived:keepalived conntrack:conntrack busybox:busybox)
 OVS=(ovs-vswitchd:openvswitch-switch)
 POSTGRESQL=('/usr/lib/postgresql/*/bin/initdb:postgresql')
 LINT=(shellcheck:shellcheck)

@@ -22,7 +22,7 @@ _LONGEST_SECONDS = 10 * 365 * 86400
 _asked, _expires = ports.c.dhcp_asked_at, ports.c.dhcp_expires_at
 
 _servers = ports.alias()
-_HERE = bindings.c.host == bindparam("name")
+_HERE = bindings.c.host == bindparam("reporter")
 _SERVED = or_(
     ports.c.id.in_(
         select(bindings.c.port_id).where(_HERE, bindings.c.port_id == bindparam("port"))
@@ -50,7 +50,7 @@ def note(ctx: Context, host: str, leases: Sequence[Lease]) -> None:
             continue
         seconds, lifetime = ctx.tx.seconds - _span(lease.seconds_ago), _span(lease.lifetime)
         at, end = timestamp(seconds), timestamp(seconds + lifetime) if lifetime else None
-        ctx.tx.run(_NOTE, name=host, **named, at=at, dhcp_asked_at=at, dhcp_expires_at=end)
+        ctx.tx.run(_NOTE, reporter=host, **named, at=at, dhcp_asked_at=at, dhcp_expires_at=end)
 
 
 def _span(seconds: float) -> float:

@@ -1,7 +1,15 @@
 """Playing an agent by hand."""
 
-from quantum.model.hoststate import HostUpdate
+from quantum.model import Host
+from quantum.model.hoststate import HostUpdate, Receipt
 from tests.support.waiting import wait_for
+
+
+def linux_host(cloud, name, **fields):
+    """Register a host that runs services."""
+    plain = {"hypervisor": "pretend", "switch": "pretend", "vif_type": "tap"}
+    fields = {**plain, "uplinks": {"physnet1": "eth1"}, "runs_services": True, **fields}
+    cloud.api.request("PUT", f"/hosts/{name}", Host(name=name, **fields), reply=Receipt)
 
 
 def watch(cloud, host, cursor="", wait=0):

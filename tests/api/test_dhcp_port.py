@@ -1,0 +1,179 @@
+"""What the server does for DHCP: its port, its network host, peers and leases."""
+
+import pytest
+
+from quantum.errors import IpAddressAlreadyAllocated, ServicePortInUse
+from quantum.model.hoststate import HostState
+from tests.support.protocol import linux_host, report, said, watch
+from tests.support.servers import addresses
+from tests.support.waiting import wait_for
+
+
+def dhcp_ports(cloud, network):
+    return cloud.api.list("port", network_id=network["id"], device_owner="network:dhcp")
+
+
+def serves(cloud, host):
+    return [port.network_id for port in watch(cloud, host).ports if port.role == "dhcp"]
+
+
+class Follower:
+    """A host's state, built from the changes alone."""
+
+    def __init__(self, cloud, host):
+        self.cloud, self.host, self.state = cloud, host, HostState()
+        self.catch_up()
+
+    def catch_up(self):
+        update = watch(self.cloud, self.host, self.state.cursor)
+        self.state = self.state.updated(update)
+        assert self.state == HostState().updated(watch(self.cloud, self.host))
+        return update
+
+
+def test_all_hosts_together_take_one_address_and_only_once_needed(cloud):
+    linux_host(cloud, "host1"), linux_host(cloud, "host2")
+    network = cloud.network("10.0.0.0/24", "fd00::/64")
+    cloud.port(network)
+    assert dhcp_ports(cloud, network) == []
+
+    guests = [cloud.port(network, host) for host in ("host1", "host2")]
+    (port,) = dhcp_ports(cloud, network)
+    assert addresses(port) == ["10.0.0.254", "fd00::ffff:ffff:ffff:ff7f"]
+    assert [addresses(guest)[0] for guest in guests] == ["10.0.0.3", "10.0.0.4"]
+    for host in ("host1", "host2"):
+        (told,) = watch(cloud, host).networks
+        assert (told.dhcp.mac_address, told.dhcp.has_network_host) == (port["mac_address"], False)
+    with pytest.raises(IpAddressAlreadyAllocated):
+        cloud.port(network, fixed_ips=[{"ip_address": "10.0.0.254"}])
+
+
+def test_the_port_follows_the_subnets_and_goes_with_them(cloud):
+    linux_host(cloud, "net1", network_host=True)
+    host = Follower(cloud, "net1")
+    network = cloud.network("10.0.0.0/24", "10.0.1.0/24")
+    first, second = network["subnets"]
+    (port,) = dhcp_ports(cloud, network)
+    assert addresses(port) == ["10.0.0.254", "10.0.1.254"]
+
+    cloud.api.delete("port", port["id"])
+    (port,) = dhcp_ports(cloud, network)
+    assert [each.id for each in host.catch_up().ports] == [port["id"]]
+    with pytest.raises(ServicePortInUse):
+        cloud.api.update("port", port["id"], {"binding:host_id": "net1"})
+
+    cloud.api.update("subnet", first, enable_dhcp=False)
+    (told,) = host.catch_up().networks
+    assert [fixed.subnet_id for fixed in told.dhcp.fixed_ips] == [second]
+    cloud.api.delete("subnet", second)
+    host.catch_up()
+    assert (dhcp_ports(cloud, network), host.state.networks, host.state.peers) == ([], {}, {})
+    assert len(host.state.releases) == 1
+
+
+def test_a_full_subnet_is_served_with_no_address(cloud):
+    linux_host(cloud, "host1")
+    network = cloud.network("10.0.0.0/30")
+    guest = cloud.port(network, "host1")
+    assert (addresses(guest), watch(cloud, "host1").networks[0].dhcp.fixed_ips) == (
+        ["10.0.0.2"],
+        (),
+    )
+
+
+def test_its_status_is_its_network_hosts_word(cloud):
+    linux_host(cloud, "net1", network_host=True)
+    network = cloud.network("10.0.0.0/24")
+    assert dhcp_ports(cloud, network)[0]["status"] == "DOWN"
+    report(cloud, "net1", ports=said(watch(cloud, "net1").ports[0], True))
+    assert dhcp_ports(cloud, network)[0]["status"] == "ACTIVE"
+
+
+def test_network_hosts_share_the_work_and_hand_it_on(cloud):
+    early = cloud.network("10.0.0.0/24")
+    linux_host(cloud, "net1", network_host=True)
+    linux_host(cloud, "net2", network_host=True)
+    linux_host(cloud, "net3", network_host=True, uplinks={})
+    late = cloud.network("10.0.0.0/24")
+    assert [serves(cloud, f"net{n}") for n in (1, 2, 3)] == [[early["id"]], [late["id"]], []]
+
+    linux_host(cloud, "net1")
+    assert (serves(cloud, "net1"), len(serves(cloud, "net2"))) == ([], 2)
+    linux_host(cloud, "net1", network_host=True)
+    cloud.api.delete("agent", cloud.api.list("agent", host="net2")[0]["id"])
+    assert len(serves(cloud, "net1")) == 2
+
+
+@pytest.mark.parametrize("config", ["agent_down_seconds = 1\n"])
+def test_work_leaves_a_silent_host_but_not_after_a_silence_of_all(cloud):
+    linux_host(cloud, "net1", network_host=True)
+    network = cloud.network("10.0.0.0/24")
+    linux_host(cloud, "net2", network_host=True)
+    wait_for(lambda: not cloud.api.list("agent", alive=True), "both to look dead")
+    report(cloud, "net2")
+    assert serves(cloud, "net1") == [network["id"]]
+
+    def taken_over():
+        report(cloud, "net2")
+        return serves(cloud, "net2")
+
+    assert wait_for(taken_over, "net2 to take over") == [network["id"]]
+    report(cloud, "net1")
+    assert serves(cloud, "net1") == []
+
+
+def test_a_host_hears_only_of_the_peers_that_it_needs(cloud):
+    linux_host(cloud, "host1"), linux_host(cloud, "host2"), cloud.host("esx1")
+    linux_host(cloud, "net1", network_host=True)
+    network = cloud.network("10.0.0.0/24")
+    cloud.port(network, "host1")
+    plain, central = Follower(cloud, "host1"), Follower(cloud, "net1")
+
+    near, far = cloud.port(network, "host2"), cloud.port(network, "esx1")
+    assert not plain.catch_up().names_anything
+    update = central.catch_up()
+    assert {peer.id: peer.distant for peer in update.peers} == {near["id"]: False, far["id"]: True}
+    assert update.networks == ()
+
+    cloud.api.update("port", near["id"], dns_name="web")
+    assert [peer.dns_name for peer in plain.catch_up().peers] == ["web"]
+    cloud.api.update("port", near["id"], dns_name="")
+    assert plain.catch_up().removed_peers == (near["id"],)
+    cloud.api.update("port", near["id"], {"binding:host_id": ""})
+    cloud.api.delete("port", far["id"])
+    central.catch_up()
+    assert central.state.peers[near["id"]].distant
+
+
+def test_leases_are_shown_and_listed(cloud):
+    linux_host(cloud, "host1"), linux_host(cloud, "host2")
+    network = cloud.network("10.0.0.0/24")
+    ports = {s: cloud.port(network, "host1") for s in ("never", "leased", "expired", "released")}
+
+    def lease(state, host="host1", **times):
+        port = ports[state]
+        named = {"port_id": port["id"], "mac_address": port["mac_address"]}
+        report(cloud, host, leases=[{**named, "ip_address": addresses(port)[0], **times}])
+
+    lease("leased", lifetime=3600)
+    lease("leased", seconds_ago=600)  # A release that was overtaken.
+    lease("expired", seconds_ago=7200, lifetime=3600)
+    lease("released", seconds_ago=5, lifetime=3600)
+    lease("released")
+    lease("never", "host2", lifetime=3600)
+    lease("never", ip_address=addresses(ports["leased"])[0], lifetime=3600)
+    lease("never", mac_address="\0", lifetime=1e300)
+
+    for state, port in ports.items():
+        (found,) = cloud.api.list("port", dhcp_state=state, device_owner="")
+        assert (found["id"], found["dhcp_state"]) == (port["id"], state)
+        assert (found["dhcp_asked_at"] is None) == (state == "never")
+        assert found["revision_number"] == port["revision_number"]
+
+
+def test_a_network_host_reports_the_leases_of_distant_guests(cloud):
+    linux_host(cloud, "net1", network_host=True)
+    port = cloud.port(cloud.network("10.0.0.0/24"))
+    named = {"port_id": port["id"], "mac_address": port["mac_address"], "ip_address": "10.0.0.2"}
+    report(cloud, "net1", leases=[{**named, "lifetime": 60}])
+    assert cloud.api.get("port", port["id"])["dhcp_state"] == "leased"
