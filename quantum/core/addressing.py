@@ -9,7 +9,8 @@ from sqlalchemy import bindparam, select
 from quantum.core import ipam
 from quantum.core.context import Context
 from quantum.db import records
-from quantum.db.tables import addresses
+from quantum.db.tables import addresses, ports
+from quantum.db.transaction import AnyRow
 from quantum.errors import (
     InvalidInput,
     InvalidIpForNetwork,
@@ -19,9 +20,13 @@ from quantum.errors import (
 )
 from quantum.model import FixedIp, Port, Subnet
 
-_OWNER = select(addresses.c.port_id).where(
-    addresses.c.subnet_id == bindparam("subnet_id"),
-    addresses.c.ip_address == bindparam("ip_address"),
+_HOLDER = (
+    select(ports.c.id, ports.c.device_owner)
+    .join_from(addresses, ports)
+    .where(
+        addresses.c.subnet_id == bindparam("subnet_id"),
+        addresses.c.ip_address == bindparam("ip_address"),
+    )
 )
 
 
@@ -76,6 +81,11 @@ def release(ctx: Context, port: Port) -> None:
     if port.fixed_ips:
         subnets = {subnet.id: subnet for subnet in records.subnets_of(ctx.tx, port.network_id)}
         _give_back(ctx, port.fixed_ips, subnets)
+
+
+def holder(ctx: Context, subnet: Subnet, address: str | None) -> AnyRow | None:
+    """The `id` and `device_owner` of the port that has this address."""
+    return ctx.tx.first(_HOLDER, subnet_id=subnet.id, ip_address=address)
 
 
 def derived(subnet: Subnet, mac_address: str) -> FixedIp:
@@ -139,7 +149,7 @@ def _next(ctx: Context, choices: Sequence[Subnet]) -> FixedIp:
 
 
 def _take(ctx: Context, subnet: Subnet, address: str) -> None:
-    if ctx.tx.first(_OWNER, subnet_id=subnet.id, ip_address=address):
+    if holder(ctx, subnet, address):
         raise IpAddressAlreadyAllocated(
             f"IP address {address} already allocated in subnet {subnet.id}. "
             "In fixed_ips, choose another or give just the subnet_id."

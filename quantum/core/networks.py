@@ -14,6 +14,7 @@ from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filt
 from quantum.db import records, tables
 from quantum.db.transaction import Rows
 from quantum.errors import (
+    DefaultExternalNetworkExists,
     InvalidInput,
     InvalidSharedSetting,
     NetworkMTUSubnetConflict,
@@ -25,6 +26,7 @@ from quantum.plugin import SegmentRequest
 IPV6_LEAST_MTU = 1280
 
 _table = tables.networks
+_DEFAULT = select(_table.c.id).where(_table.c.is_default)
 _PORT_OF_ANOTHER = (
     select(tables.ports.c.id)
     .where(
@@ -72,6 +74,7 @@ class Networks(OwnedResource[Network]):
             create=Who.ADMIN,
             update=Who.ADMIN,
         ),
+        Field("is_default", Boolean(), default=False, create=Who.ADMIN, update=Who.ADMIN),
         Field(
             "adoptable",
             Boolean(),
@@ -108,10 +111,15 @@ class Networks(OwnedResource[Network]):
         values.setdefault("mtu", ctx.setup.plugins[values["plugin"]].default_mtu())
         network = Network(**values)
         _check_mtu(ctx, network)
+        _check_default(ctx, network)
         return journal.add(ctx, replace(network, segments=segments.claim(ctx, network, wanted)))
 
     def update(self, ctx: Context, record: Network, values: Values) -> Network:
         new = replace(record, **values)
+        if not new.external and "is_default" not in values:
+            new = replace(new, is_default=False)
+        if (new.is_default, new.external) != (record.is_default, record.external):
+            _check_default(ctx, new)
         if record.shared and not new.shared:
             owner = {"network_id": record.id, "project_id": record.project_id}
             if port_id := ctx.tx.scalar(_PORT_OF_ANOTHER, **owner):
@@ -136,6 +144,20 @@ def _check_mtu(ctx: Context, network: Network) -> None:
     most = ctx.plugin(network.plugin)[0].default_mtu()
     if network.mtu > most and not ctx.caller.is_admin:
         raise InvalidInput.because(f"Requested MTU is too big. Set mtu to {most} or less")
+
+
+def _check_default(ctx: Context, network: Network) -> None:
+    if not network.is_default:
+        return
+    if not network.external:
+        raise InvalidInput.because(
+            "only an external network can be the default. Set router:external, or clear is_default"
+        )
+    ctx.tx.lock("default network")
+    if other := ctx.tx.scalar(_DEFAULT):
+        raise DefaultExternalNetworkExists(
+            f"A default external network already exists: {other}. Clear its is_default first."
+        )
 
 
 def too_small_for_ipv6(network: Network) -> NetworkMTUSubnetConflict:

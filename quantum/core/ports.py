@@ -144,6 +144,7 @@ class Ports(OwnedResource[Port]):
 
     def create(self, ctx: Context, values: Values) -> Port:
         vouched = bool(values["device_id"]) and ctx.caller.is_among(Who.COMPUTE)
+        is_member = not ctx.caller.is_among(Who.COMPUTE)
         if ctx.caller.role == COMPUTE:  # It may do on its hosts what a member of the project may.
             ctx.caller.require_host(values.get("host", ""), COMPUTE)
             project_id = (
@@ -154,6 +155,11 @@ class Ports(OwnedResource[Port]):
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address")
         network = NETWORKS.find_row(ctx, values["network_id"])
         _check_device_owner(ctx, values["device_owner"])
+        if is_member and network.external and not network.shared:
+            raise PolicyNotAuthorized(
+                "Only an admin can make ports on an external network that is not shared. "
+                "Reach it through a router or a floating IP."
+            )
         _check_use(ctx, network, wishes or (), chooses_mac=mac is not None)
         port = Port(
             **values,

@@ -19,9 +19,11 @@ from quantum.db.transaction import Rows
 from quantum.errors import (
     DNSNameServersExhausted,
     GatewayConflictWithAllocationPools,
+    GatewayIpInUse,
     HostRoutesExhausted,
     InvalidAllocationPool,
     InvalidInput,
+    IpAddressAlreadyAllocated,
     OutOfBoundsAllocationPool,
     OverlappingAllocationPools,
     SubnetNotFound,
@@ -118,6 +120,8 @@ class Subnets(OwnedResource[Subnet]):
     def update(self, ctx: Context, record: Subnet, values: Values) -> Subnet:
         new = replace(record, **values)
         _check(new)
+        if new.gateway_ip != record.gateway_ip:
+            _check_new_gateway(ctx, record, new.gateway_ip)
         if new.allocation_pools != record.allocation_pools:
             ipam.set_pools(ctx.tx, new)
         return journal.change(ctx, record, new)
@@ -136,6 +140,21 @@ def _check_room(ctx: Context, subnet: Subnet, others: Sequence[Subnet]) -> None:
         raise InvalidInput.because(
             f"the network has {MAX_AUTOCONFIGURED} slaac or dhcpv6-stateless subnets already. "
             "Set ipv6_address_mode to dhcpv6-stateful, or use another network"
+        )
+
+
+def _check_new_gateway(ctx: Context, subnet: Subnet, gateway_ip: str | None) -> None:
+    old = addressing.holder(ctx, subnet, subnet.gateway_ip)
+    if old and old.device_owner in teardown.ROUTER_INTERFACES:
+        raise GatewayIpInUse(
+            f"Current gateway ip {subnet.gateway_ip} already in use by port {old.id}. "
+            "Remove the subnet from its router before changing gateway_ip."
+        )
+    new = addressing.holder(ctx, subnet, gateway_ip)
+    if new and new.device_owner not in teardown.ROUTER_INTERFACES:
+        raise IpAddressAlreadyAllocated(
+            f"IP address {gateway_ip} already allocated in subnet {subnet.id}, to a port that is "
+            "no router's. Choose another gateway_ip."
         )
 
 

@@ -12,11 +12,16 @@ from quantum.errors import NetworkInUse, SubnetInUse
 from quantum.model import Network, Port, Subnet
 
 # Ports that serve a network go with it, or it could never be deleted while agents remake them.
-_SERVICE_OWNERS = ("network:dhcp", "network:distributed")
+_SERVICE_OWNERS = ("network:dhcp", "network:distributed", "network:floatingip_agent_gateway")
+ROUTER_INTERFACES = (
+    "network:router_interface",
+    "network:router_interface_distributed",
+    "network:ha_router_replicated_interface",
+)
 _NAMED = 5
 
 _BLOCKERS = (
-    select(ports.c.id, ports.c.project_id)
+    select(*ports.c["id", "project_id", "device_owner", "device_id"])
     .where(ports.c.device_owner.not_in(_SERVICE_OWNERS))
     .order_by(ports.c.project_id != bindparam("project"))
     .limit(_NAMED)
@@ -26,6 +31,7 @@ _ON_SUBNET = ports.c.id.in_(
 )
 _BLOCKING_NETWORK = _BLOCKERS.where(ports.c.network_id == bindparam("id"))
 _BLOCKING_SUBNET = _BLOCKERS.where(_ON_SUBNET)
+_ROUTING_SUBNET = _BLOCKING_SUBNET.where(ports.c.device_owner.in_(ROUTER_INTERFACES))
 _PORTS_ON_SUBNET = select(ports).where(_ON_SUBNET)
 
 
@@ -36,8 +42,8 @@ def remove_port(ctx: Context, port: Port) -> None:
 
 
 def remove_subnet(ctx: Context, subnet: Subnet) -> None:
-    blockers = ctx.tx.all(_BLOCKING_SUBNET, id=subnet.id, project=ctx.caller.project_id)
-    if blockers and not subnet.is_autoconfigured:
+    blocking = _ROUTING_SUBNET if subnet.is_autoconfigured else _BLOCKING_SUBNET
+    if blockers := ctx.tx.all(blocking, id=subnet.id, project=ctx.caller.project_id):
         raise SubnetInUse(
             f"Unable to complete operation on subnet {subnet.id}: One or more ports have an IP "
             f"allocation from this subnet. {_mend(ctx, blockers)}"
@@ -69,8 +75,10 @@ def remove_network(ctx: Context, network: Network) -> None:
 
 
 def _mend(ctx: Context, blockers: Rows) -> str:
-    own = [row.id for row in blockers if ctx.caller.owns(row.project_id)]
+    own = [row for row in blockers if ctx.caller.owns(row.project_id)]
     if not own:
         return "They are another project's: ask an admin to delete them."
+    if routed := next((row for row in own if row.device_owner in ROUTER_INTERFACES), None):
+        return f"First remove the interface {routed.id} from router {routed.device_id}."
     more = ", and any others" if len(blockers) == _NAMED else ""
-    return f"Delete these ports first: {', '.join(own)}{more}."
+    return f"Delete these ports first: {', '.join(row.id for row in own)}{more}."

@@ -3,10 +3,13 @@ import re
 import pytest
 
 from quantum.errors import (
+    DefaultExternalNetworkExists,
+    InvalidInput,
     InvalidSharedSetting,
     NetworkInUse,
     NetworkMTUSubnetConflict,
     NetworkNotFound,
+    PolicyNotAuthorized,
     SubnetNotFound,
 )
 
@@ -29,6 +32,7 @@ def test_a_new_network_has_neutrons_shape(cloud):
         "subnets": [],
         "shared": False,
         "router:external": False,
+        "is_default": False,
         "adoptable": False,
         "provider:network_type": "vlan",
         "provider:physical_network": "physnet1",
@@ -99,6 +103,32 @@ def test_a_network_that_others_use_stays_shared(common):
         common.api.update("network", network["id"], shared=False)
     common.api.delete("port", port["id"])
     assert not common.api.update("network", network["id"], shared=False)["shared"]
+
+
+def test_one_external_network_is_the_default(cloud):
+    with pytest.raises(InvalidInput, match="router:external"):
+        cloud.network(is_default=True)
+    first = cloud.api.create("network", {"router:external": True}, is_default=True)
+    second = cloud.api.create("network", {"router:external": True})
+    with pytest.raises(DefaultExternalNetworkExists, match=first["id"]):
+        cloud.api.update("network", second["id"], is_default=True)
+    assert cloud.api.update("network", first["id"], is_default=True) == first
+    assert not cloud.api.update("network", first["id"], {"router:external": False})["is_default"]
+    cloud.api.update("network", second["id"], is_default=True)
+    assert [n["id"] for n in cloud.client("blue").list("network", is_default=True)] == [
+        second["id"]
+    ]
+
+
+@pytest.mark.parametrize("owner", ["admin", "blue"])
+def test_members_make_ports_on_an_external_network_only_if_it_is_shared(common, owner):
+    network = common.network("10.0.0.0/24", project_id=owner, **{"router:external": True})
+    blue = common.client("blue")
+    with pytest.raises(PolicyNotAuthorized, match="external"):
+        blue.create("port", network_id=network["id"])
+    assert common.port(network, project_id="blue")["fixed_ips"]
+    common.api.update("network", network["id"], shared=True)
+    assert blue.create("port", network_id=network["id"])["fixed_ips"]
 
 
 def test_ipv6_needs_an_mtu_of_1280(common):
