@@ -1,0 +1,146 @@
+"""What a network namespace should hold, and the commands that bring it there. No I/O."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from ipaddress import IPv6Address
+from typing import Literal
+
+from msgspec import Struct
+
+PROTOCOL = 113
+"""Marks the routes and routing rules that are ours."""
+MAIN = 254
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Literal["veth", "bridge"] = "veth"
+    peer: str = ""
+    """A veth's other end, which is made with it. For a leg, its `leg_name`."""
+    peer_space: str = ""
+    """Where that end is, if not on the host. That namespace names it as a veth with no peer."""
+    mac_address: str = ""
+    mtu: int = 1500
+    master: str = ""
+    up: bool = True
+    addresses: frozenset[str] = frozenset()
+    """As `ipaddress` writes them, with prefix lengths. Not even a link-local one comes unasked."""
+    tolerated: frozenset[str] = frozenset()
+    """Addresses that another program adds and removes."""
+
+
+class Route(Struct, frozen=True, kw_only=True):
+    destination: str
+    """As `ipaddress` writes a network: the default is 0.0.0.0/0 or ::/0."""
+    device: str
+    via: str = ""
+    """It is taken to be on the device's link."""
+    table: int = MAIN
+    """Any other is consulted first, for IPv4 packets whose mark is its number."""
+
+    def __str__(self) -> str:
+        via = f" via {self.via} onlink" if self.via else ""
+        return f"{self.destination}{via} dev {self.device} table {self.table}"
+
+
+class Table(Struct, frozen=True, kw_only=True):
+    family: str
+    name: str
+    """It starts with `quantum_`."""
+    body: str
+    """Its chains, and its sets with no elements. A chain's policy must be to accept, as the kernel
+    applies a new chain's policy a moment before its rules."""
+    elements: Mapping[str, frozenset[str]] = {}
+    """Of each set or map. To change these alone is cheap."""
+
+
+class Layout(Struct, frozen=True, kw_only=True):
+    """Any other veth or bridge is removed, and any other address but those of `lo`."""
+
+    devices: tuple[Device, ...] = ()
+    routes: tuple[Route, ...] = ()
+    tables: tuple[Table, ...] = ()
+    sysctls: Mapping[str, str] = {}
+    """By their paths under /proc/sys/net. One that the kernel lacks is skipped."""
+
+
+class FoundDevice(Struct, kw_only=True):
+    index: int
+    kind: str
+    peer_index: int
+    mac_address: str
+    mtu: int
+    master: str
+    up: bool
+    addresses: set[str]
+
+
+class Found(Struct, kw_only=True):
+    devices: dict[str, FoundDevice]
+    routes: set[Route]
+    marks: set[int]
+    """Those that have a routing rule."""
+
+
+def link_local(mac_address: str) -> str:
+    """The IPv6 address that a device with this MAC would give itself."""
+    mac = bytes.fromhex(mac_address.replace(":", ""))
+    identifier = bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:]
+    return str(IPv6Address(b"\xfe\x80" + bytes(6) + identifier))
+
+
+def device_commands(layout: Layout, found: Found) -> Iterator[str]:
+    """For `ip -batch`, once the devices exist."""
+    if not found.devices["lo"].up:
+        yield "link set lo up"
+    for device in layout.devices:
+        if (now := found.devices.get(device.name)) is None:
+            continue
+        if device.mac_address and now.mac_address != device.mac_address:
+            yield f"link set {device.name} address {device.mac_address}"
+        if now.master != device.master:
+            master = f"master {device.master}" if device.master else "nomaster"
+            yield f"link set {device.name} {master}"
+        if now.mtu != device.mtu:
+            yield f"link set {device.name} mtu {device.mtu}"
+        for address in sorted(now.addresses - device.addresses - device.tolerated):
+            yield f"address del {address} dev {device.name}"
+        for address in sorted(device.addresses - now.addresses):
+            yield f"address replace {address} dev {device.name}{' nodad' * (':' in address)}"
+        if now.up != device.up:
+            yield f"link set {device.name} {'up' if device.up else 'down'}"
+
+
+def route_commands(layout: Layout, found: Found) -> Iterator[str]:
+    """For `ip -batch`, once the devices are right: a change to one may take routes with it."""
+    up = {name for name, device in found.devices.items() if device.up}
+    wanted = {(route.destination, route.table): route for route in layout.routes}
+    wanted = {key: route for key, route in wanted.items() if route.device in up}
+    for route in wanted.values():
+        if route not in found.routes:
+            yield f"route replace {route} proto {PROTOCOL}"
+    for route in found.routes:
+        if (route.destination, route.table) not in wanted:
+            yield f"route del {route.destination} table {route.table} proto {PROTOCOL}"
+    marks = {route.table for route in layout.routes} - {MAIN}
+    for mark in marks ^ found.marks:
+        verb = "add" if mark in marks else "del"
+        yield f"rule {verb} priority 100 fwmark {mark} table {mark} protocol {PROTOCOL}"
+
+
+def table_commands(wanted: Iterable[Table], loaded: Iterable[Table]) -> Iterator[str]:
+    """For `nft -f`, which carries out all of them or none."""
+    before = {f"{table.family} {table.name}": table for table in loaded}
+    for table in wanted:
+        title = f"{table.family} {table.name}"
+        old = before.pop(title, None)
+        if old is None or old.body != table.body:
+            yield f"table {title}\ndelete table {title}\ntable {title} {{\n{table.body}\n}}"
+            old = None
+        had = old.elements if old else {}
+        for name in sorted({*had, *table.elements}):
+            was, now = had.get(name, frozenset()), table.elements.get(name, frozenset())
+            for verb, elements in (("delete", was - now), ("add", now - was)):
+                if elements:
+                    yield f"{verb} element {title} {name} {{ {', '.join(sorted(elements))} }}"
+    for title in before:
+        yield f"table {title}\ndelete table {title}"

@@ -1,0 +1,147 @@
+"""Reads what the calling thread's network namespace holds.
+
+Every namespace is read at every audit. That takes a fraction of a millisecond this way, and ten
+times as long by `ip` or pyroute2.
+"""
+
+import errno
+import os
+import socket
+import struct
+import sys
+from collections.abc import Iterator
+from ipaddress import ip_address
+
+from quantum_agents.layouts import PROTOCOL, Found, FoundDevice, Route
+
+_HEADER = struct.Struct("=IHHII")  # Length, type, flags, sequence, sender.
+_ATTRIBUTE = struct.Struct("=HH")  # Length and type.
+_LINK = struct.Struct("=4xiI4x")  # Index and flags.
+_ADDRESS = struct.Struct("=xB2xi")  # Prefix length and device.
+_ROUTE = struct.Struct("=BB3xB6x")  # Family, prefix length and protocol. A rule's is as long.
+_NETFILTER = struct.Struct("=B3x")  # Family.
+
+_GET_LINKS, _GET_ADDRESSES, _GET_ROUTES, _GET_RULES = 18, 22, 26, 34
+_GET_TABLES, _GET_GENERATION = 0xA01, 0xA10
+_NETLINK_NETFILTER = 12
+_REQUEST, _MULTIPART, _INTERRUPTED, _DUMP = 1, 2, 0x10, 0x300
+_ERROR, _DONE = 2, 3
+_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_MASTER, _IFLA_LINKINFO = (
+    1,
+    3,
+    4,
+    5,
+    10,
+    18,
+)
+_IFLA_INFO_KIND = _IFA_ADDRESS = _NFTA_TABLE_NAME = _NFTA_GEN_ID = 1
+_RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_TABLE = 1, 4, 5, 15
+_FRA_FWMARK, _FRA_PROTOCOL = 10, 21
+_FAMILIES = {1: "inet", 2: "ip", 3: "arp", 5: "netdev", 7: "bridge", 10: "ip6"}
+_TRIES = 10
+
+_Message = tuple[tuple[int, ...], dict[int, bytes]]
+
+
+def survey() -> Found:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as line:
+        links = _ask(line, _GET_LINKS, _LINK)
+        addresses = _ask(line, _GET_ADDRESSES, _ADDRESS)
+        routes = _ask(line, _GET_ROUTES, _ROUTE)
+        rules = _ask(line, _GET_RULES, _ROUTE)
+    names = {index: _text(link[_IFLA_IFNAME]) for (index, _), link in links}
+    devices = {
+        names[index]: FoundDevice(
+            index=index,
+            kind=_text(_attributes(link.get(_IFLA_LINKINFO, b"")).get(_IFLA_INFO_KIND, b"")),
+            peer_index=_number(link, _IFLA_LINK),
+            mac_address=link.get(_IFLA_ADDRESS, b"").hex(":"),
+            mtu=_number(link, _IFLA_MTU),
+            master=names.get(_number(link, _IFLA_MASTER), ""),
+            up=bool(flags & 1),
+            addresses=set(),
+        )
+        for (index, flags), link in links
+    }
+    for (length, index), address in addresses:
+        if index in names:
+            devices[names[index]].addresses.add(f"{ip_address(address[_IFA_ADDRESS])}/{length}")
+    anywhere: dict[int, bytes] = {socket.AF_INET: bytes(4), socket.AF_INET6: bytes(16)}
+    return Found(
+        devices=devices,
+        routes={
+            Route(
+                destination=f"{ip_address(route.get(_RTA_DST, anywhere[family]))}/{length}",
+                device=names.get(_number(route, _RTA_OIF), ""),
+                via=str(ip_address(route[_RTA_GATEWAY])) if _RTA_GATEWAY in route else "",
+                table=_number(route, _RTA_TABLE),
+            )
+            for (family, length, protocol), route in routes
+            if protocol == PROTOCOL and family in anywhere
+        },
+        marks={
+            _number(rule, _FRA_FWMARK)
+            for _, rule in rules
+            if _number(rule, _FRA_PROTOCOL) == PROTOCOL
+        },
+    )
+
+
+def rules_generation() -> bytes:
+    """It changes whenever anything in nftables does."""
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as line:
+        return _ask(line, _GET_GENERATION, _NETFILTER, flags=0)[0][1][_NFTA_GEN_ID]
+
+
+def table_names() -> list[tuple[str, str]]:
+    """The family and name of each nftables table."""
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as line:
+        tables = _ask(line, _GET_TABLES, _NETFILTER)
+    return [(_FAMILIES[family], _text(table[_NFTA_TABLE_NAME])) for (family,), table in tables]
+
+
+def _ask(line: socket.socket, kind: int, head: struct.Struct, flags: int = _DUMP) -> list[_Message]:
+    request = _HEADER.pack(_HEADER.size + head.size, kind, _REQUEST | flags, 0, 0)
+    for _ in range(_TRIES):
+        line.send(request + bytes(head.size))
+        answers = list(_answers(line))
+        if not any(flags & _INTERRUPTED for flags, _ in answers):
+            return [
+                (head.unpack_from(body), _attributes(body[head.size :]))
+                for _, body in answers
+                if body
+            ]
+    raise OSError(errno.EBUSY, "It is changing too fast to be read")
+
+
+def _answers(line: socket.socket) -> Iterator[tuple[int, bytes]]:
+    while True:
+        data, offset = line.recv(1 << 16), 0
+        while offset < len(data):
+            length, kind, flags, _, _ = _HEADER.unpack_from(data, offset)
+            body = data[offset + _HEADER.size : offset + length]
+            if kind in (_ERROR, _DONE):
+                if code := -struct.unpack_from("=i", body)[0]:
+                    raise OSError(code, os.strerror(code))
+                body = b""
+            yield flags, body
+            if not (body and flags & _MULTIPART):
+                return
+            offset += (length + 3) & ~3
+
+
+def _attributes(data: bytes) -> dict[int, bytes]:
+    found, offset = {}, 0
+    while offset < len(data):
+        length, kind = _ATTRIBUTE.unpack_from(data, offset)
+        found[kind & 0x3FFF] = data[offset + _ATTRIBUTE.size : offset + length]
+        offset += (length + 3) & ~3
+    return found
+
+
+def _number(attributes: dict[int, bytes], kind: int) -> int:
+    return int.from_bytes(attributes.get(kind, b""), sys.byteorder)
+
+
+def _text(value: bytes) -> str:
+    return value.rstrip(b"\0").decode(errors="backslashreplace")
