@@ -14,7 +14,7 @@ from quantum.lab.errors import LabError
 
 if TYPE_CHECKING:
     from quantum.lab.cloud import Lab
-    from quantum.lab.guests import Guest
+    from quantum.lab.guests import AnyGuest
     from quantum.lab.machines import Machine
     from quantum.lab.places import Part
 
@@ -72,14 +72,37 @@ def demo(switch: str | None, datapath: str | None) -> None:
 @click.option("--hosts", default=2, show_default=True, help="How many hosts to start.")
 @_switch
 @_datapath
-@click.option("--plugin", default="basic_vlan", show_default=True, help="The server's plugin.")
-def up(hosts: int, switch: str | None, datapath: str | None, plugin: str) -> None:
-    """Start a server and hosts, joined by a trunk."""
+@click.option("--plugin", help="The server's first plugin: basic_vlan, or vxlan with no VLANs.")
+@click.option(
+    "--network-hosts",
+    metavar="HOST,...",
+    help="The hosts that are network hosts, or `none`. By default all are.",
+)
+def up(
+    hosts: int,
+    switch: str | None,
+    datapath: str | None,
+    plugin: str | None,
+    network_hosts: str | None,
+) -> None:
+    """Start a server and hosts, with a trunk and the external network `public`."""
     from quantum.lab import folder, views
-    from quantum.lab.cloud import Lab
+    from quantum.lab.cloud import Lab, _is_built
+    from quantum.lab.machines import MAX_HOSTS
 
+    if network_hosts is None:
+        chosen = [f"host{n}" for n in range(1, min(hosts, MAX_HOSTS) + 1)]
+    else:
+        chosen = [] if network_hosts == "none" else [n.strip() for n in network_hosts.split(",")]
     started = Lab.up(
-        folder.chosen(), hosts=hosts, switch=switch, datapath=datapath, plugin=plugin, detach=True
+        folder.chosen(),
+        hosts=hosts,
+        switch=switch,
+        datapath=datapath,
+        plugin=plugin,
+        network_hosts=chosen,
+        public=_is_built("flat"),
+        detach=True,
     )
     click.echo(views.summary(started))
     click.echo("\nTry:\n" + "\n".join(f"  {line}" for line in shell.next_steps(hosts=hosts)))
@@ -127,8 +150,12 @@ def boot(name: str, host: str, network: str | None, port: str | None, timeout: i
 @click.option("--host", required=True, help="host1, host2...")
 def move(name: str, host: str) -> None:
     """Move a running guest to another host, with its connections."""
+    from quantum.lab.guests import Guest
+
     found = _running()
-    _guest(found, name).move(found.host(host))
+    if not isinstance(guest := _guest(found, name), Guest):
+        raise LabError(f"{name} is cabled to the trunk, and is on no host.")
+    guest.move(found.host(host))
 
 
 @lab.command("exec", context_settings={"allow_interspersed_args": False})
@@ -137,7 +164,7 @@ def move(name: str, host: str) -> None:
 def execute(place: str, command: tuple[str, ...]) -> None:
     """Run a command, or else a shell, in a guest or another place.
 
-    PLACE is a guest's name, host1..hostN, server, trunk or management.
+    PLACE is a guest's name, host1..hostN, outside, server, trunk, public or management.
     """
     from quantum.lab.commands import become
 
@@ -255,6 +282,8 @@ def _running() -> "Lab":
 def _resource(lab: "Lab", kind: str, wanted: str | None) -> dict[str, Any]:
     """The one network or port with this id or name; with neither, the only one."""
     known: list[dict[str, Any]] = lab.api.list(kind)
+    if wanted is None:
+        known = [one for one in known if not one.get("router:external")]
     matches = [one for one in known if one["id"] == wanted]
     matches = matches or [one for one in known if wanted in (None, one["name"])]
     if len(matches) == 1:
@@ -271,7 +300,7 @@ def _resource(lab: "Lab", kind: str, wanted: str | None) -> dict[str, Any]:
     raise LabError(f"{problem} Give --{kind} one of these:{choices}" if choices else problem)
 
 
-def _guest(lab: "Lab", name: str) -> "Guest":
+def _guest(lab: "Lab", name: str) -> "AnyGuest":
     guests = {guest.name: guest for guest in lab.guests}
     if name not in guests:
         raise LabError(f"The lab has no guest {shown(name)}. {nearest(name, guests)}")
@@ -285,11 +314,11 @@ def _machine(lab: "Lab", name: str) -> "Machine":
     return machines[name]
 
 
-def _target(place: str, part: str | None, *, starting: bool = False) -> "Machine | Guest | Part":
-    from quantum.lab.guests import Guest
+def _target(place: str, part: str | None, *, starting: bool = False) -> "Machine | AnyGuest | Part":
+    from quantum.lab.guests import AnyGuest
 
     found = _running()
-    if part is None and isinstance(guest := found.place(place), Guest):
+    if part is None and isinstance(guest := found.place(place), AnyGuest):
         return guest
     machine = _machine(found, place)
     if part is None:
@@ -301,7 +330,7 @@ def _target(place: str, part: str | None, *, starting: bool = False) -> "Machine
     return target
 
 
-def _stop(target: "Machine | Guest | Part", kill: bool) -> None:
+def _stop(target: "Machine | AnyGuest | Part", kill: bool) -> None:
     from quantum.lab.places import Part
 
     if isinstance(target, Part):

@@ -22,6 +22,10 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, tag="quantum-lab"):
     hosts: int
     switch: str
     datapath: str | None
+    vlans: bool
+    """Whether the hosts' switch can have any."""
+    plugin: str
+    network_hosts: tuple[str, ...]
     url: str
     boot_id: str
     """Process ids and start times mean nothing after a reboot."""

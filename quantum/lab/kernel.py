@@ -16,6 +16,8 @@ SWITCHES = ("ovs", "linuxbridge")
 DATAPATHS = ("system", "netdev")
 
 _PACKAGES = {
+    "busybox": "busybox",
+    "dhclient": "isc-dhcp-client",
     "ip": "iproute2",
     "mount": "mount",
     "nft": "nftables",
@@ -36,8 +38,8 @@ def require(*programs: str) -> None:
         raise LabError(f"The lab cannot run: {lack}.")
 
 
-def choose(switch: str | None, datapath: str | None) -> tuple[str, str | None]:
-    """The first switch and datapath that fit what was asked, and that work here."""
+def choose(switch: str | None, datapath: str | None) -> tuple[str, str | None, bool]:
+    """The first switch and datapath that fit and work here, and whether they can have VLANs."""
     for noun, asked, known in (("switch", switch, SWITCHES), ("datapath", datapath, DATAPATHS)):
         if asked and asked not in known:
             raise LabError(f"The lab has no {noun} {shown(asked)}. {nearest(asked, known)}")
@@ -52,10 +54,12 @@ def choose(switch: str | None, datapath: str | None) -> tuple[str, str | None]:
     fitting = [c for c in obstacles if switch in (None, c[0]) and datapath in (None, c[1])]
     for choice in fitting:
         if not _tried(obstacles[choice]):
-            return choice
+            return *choice, True
+    if ("linuxbridge", None) in fitting:
+        return "linuxbridge", None, False
     reasons = "".join(f"\n  {_options(c)}: {_tried(obstacles[c])}." for c in fitting)
-    possible = [_options(c) for c, obstacle in obstacles.items() if not _tried(obstacle)]
-    mend = f"\nWhat works here: {', or '.join(possible)}." if possible else ""
+    possible = [_options(c) for c, obstacle in obstacles.items() if not (c[1] and _tried(obstacle))]
+    mend = f"\nWhat works here: {', or '.join(possible)}."
     raise LabError(f"This machine cannot run the lab with:{reasons}{mend}")
 
 

@@ -5,8 +5,9 @@ import fcntl
 import os
 import socket
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ MS_REC = 0x04000
 MS_PRIVATE = 0x40000
 _IFF_UP = 1
 _SIOCSIFFLAGS = 0x8914
+_SIOCETHTOOL = 0x8946
+_ETHTOOL_STXCSUM = 0x17
 _PR_SET_PDEATHSIG = 1
 _SYS_PIDFD_SEND_SIGNAL = 424
 
@@ -43,6 +46,20 @@ def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str
 def raise_loopback() -> None:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+def finish_checksums(device: str) -> None:
+    """`ethtool -K DEVICE tx off`. A switch in userspace would not finish the sums."""
+    command = ctypes.create_string_buffer(struct.pack("II", _ETHTOOL_STXCSUM, 0))
+    request = struct.pack("16sP", device.encode(), ctypes.addressof(command)).ljust(40, b"\0")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        fcntl.ioctl(handle, _SIOCETHTOOL, request)
+
+
+def sysctl(values: Mapping[str, int]) -> None:
+    """Set keys below /proc/sys/net, in this thread's network namespace."""
+    for key, value in values.items():
+        Path("/proc/sys/net", key).write_text(str(value))
 
 
 def send_signal(process: int, number: int) -> None:

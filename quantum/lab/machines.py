@@ -1,4 +1,4 @@
-"""The lab's physical side: two switches, and the server and hosts that are cabled to them."""
+"""The lab's physical side: three switches, and the server and hosts that are cabled to them."""
 
 import sys
 from collections.abc import Mapping, Sequence

@@ -22,8 +22,9 @@ def switch_name(lab: Lab) -> str:
 
 def summary(lab: Lab) -> str:
     hosts = f"{len(lab.hosts)} host{'s' * (len(lab.hosts) > 1)}"
+    lack = f"This kernel's bridges can have no VLANs. New networks are made by {lab.plugin}.\n"
     return (
-        f"The lab is up: {hosts} on {switch_name(lab)}.\n"
+        f"The lab is up: {hosts} on {switch_name(lab)}.\n{'' if lab.vlans else lack}"
         f"API   {lab.url}\n"
         f"Logs  {lab.server.folder.parent}/*/*.log"
     )
@@ -52,7 +53,9 @@ def _machines(lab: Lab) -> Table:
 
 
 def _guests(lab: Lab) -> Table:
-    table = Table("GUEST", "HOST", "NETWORK", "VLAN", "ADDRESS", "STATE", box=None, pad_edge=False)
+    table = Table(
+        "GUEST", "HOST", "NETWORK", "SEGMENT", "ADDRESS", "STATE", box=None, pad_edge=False
+    )
     ports, names, unlisted = {}, {}, "no answer from the server"
     with suppress(QuantumError):
         if lab.server.daemon.running:
@@ -65,7 +68,7 @@ def _guests(lab: Lab) -> Table:
         state = state if guest.running else "off"
         table.add_row(
             guest.name,
-            guest.host.name,
+            guest.vif.host or "trunk",
             names.get(guest.vif.network_id) or guest.vif.network_id[:8],
             str(guest.vif.segment.segmentation_id or ""),
             "\n".join(guest.addresses),

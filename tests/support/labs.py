@@ -2,11 +2,13 @@
 
 import os
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import cache
 from itertools import count
 
 import pytest
 
+from quantum.errors import HTTPNotFound
 from quantum.lab import kernel, processes
 from quantum.lab.cloud import Lab
 
@@ -77,6 +79,30 @@ def lab(request, shared_lab):
     _empty(shared_lab)
 
 
+@pytest.fixture(scope="session")
+def shared_labs(request, tmp_path_factory):
+    """Gives the lab of three hosts for a switch, which starts when it is first asked for."""
+    with ExitStack() as labs:
+
+        @cache
+        def on(switch):
+            datapath = request.config.getoption("--datapath") if switch == "ovs" else None
+            options = {"hosts": 3, "network_hosts": ["host2", "host3"], "datapath": datapath}
+            folder = tmp_path_factory.mktemp(switch)
+            return labs.enter_context(Lab.up(folder, switch=switch, **options))
+
+        yield on
+
+
+@pytest.fixture(params=kernel.SWITCHES)
+def each_lab(request, shared_labs):
+    """Like `lab`, once for each switch. host2 and host3 are network hosts, and host1 is not."""
+    lab = shared_labs(request.param)
+    _report_logs(request, lab)
+    yield lab
+    _empty(lab)
+
+
 @pytest.fixture
 def new_lab(request, tmp_path, lab_options):
     """Starts labs of this test's own. It takes `Lab.up`'s keywords."""
@@ -85,7 +111,8 @@ def new_lab(request, tmp_path, lab_options):
 
         def start(**options):
             folder = tmp_path / f"lab{next(numbers)}"
-            lab = labs.enter_context(Lab.up(folder, **{**lab_options, **options}))
+            usual = {} if options.get("switch") == "linuxbridge" else lab_options
+            lab = labs.enter_context(Lab.up(folder, **{**usual, **options}))
             _report_logs(request, lab)
             return lab
 
@@ -109,6 +136,29 @@ def _empty(lab):
         machine.start()
     for guest in lab.guests:
         guest.remove()
-    for kind in ("vif", "port", "network"):
-        for resource in lab.api.list(kind):
-            lab.api.delete(kind, resource["id"])
+    lab.outside.stop()
+    api = lab.api
+    _delete_all(api, "webhook", "vif", "floatingip")
+    for router in _listed(api, "router"):
+        api.update("router", router["id"], routes=[])
+        for port in api.list("port", device_id=router["id"]):
+            if port["device_owner"] != "network:router_gateway":
+                path = f"/routers/{router['id']}/remove_router_interface"
+                api.request("PUT", path, {"port_id": port["id"]}, reply=dict)
+        api.delete("router", router["id"])
+    for port in api.list("port"):
+        if not port["device_owner"].startswith("network:"):
+            api.delete("port", port["id"])
+    _delete_all(api, "network", "subnetpool", "cluster")
+
+
+def _listed(api, kind):
+    with suppress(HTTPNotFound):
+        return api.list(kind)
+    return []
+
+
+def _delete_all(api, *kinds):
+    for kind in kinds:
+        for resource in _listed(api, kind):
+            api.delete(kind, resource["id"])

@@ -27,6 +27,7 @@ _IFA_F_NODAD = 0x02
 _RTNH_F_ONLINK = 0x04
 _SIOCETHTOOL = 0x8946
 _ETHTOOL_STXCSUM = 0x17
+_SERVICES = "quantum-"
 _FIRST_METRIC = 100  # Of eth0's routes. Each later NIC adds one, so the first is preferred.
 
 Link = Any  # A pyroute2 link message.
@@ -97,7 +98,13 @@ def _explained(action: str) -> Iterator[None]:
 def _path(instance: str) -> Path:
     if not instance.startswith("/") and ("/" in instance or instance in ("", ".", "..")):
         raise PlugError(f"{instance!r} is neither a namespace's name nor an absolute path.")
-    return Path("/run/netns", instance)
+    path = Path("/run/netns", instance)
+    if any(name.startswith(_SERVICES) for name in (path.name, Path(os.path.realpath(path)).name)):
+        raise PlugError(
+            f"{instance!r} cannot be an instance: names that start with {_SERVICES!r} are kept "
+            "for the agent's DHCP servers and routers. Give the namespace another name."
+        )
+    return path
 
 
 @contextmanager
