@@ -34,6 +34,14 @@ P = TypeVar("P", bound=Place)
 _GUEST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _RESERVED_NAME = re.compile(r"management|trunk|public|outside|server\d*|host\d+|quantum-.*")
 _DNS_LABEL = re.compile(r"(?!\d+$)[a-z0-9](?:[a-z0-9-]*[a-z0-9])?")
+_SETTINGS = {
+    "flat": {"physical_networks": "physnet1, public"},
+    "flat_dhcp": {
+        "flat_interface": "eth0",
+        "fixed_range": "10.0.0.0/24",
+        "public_range": outside.CIDRS[0],
+    },
+}
 _MASQUERADE = """table ip nat {
     chain out { type nat hook postrouting priority srcnat; oifname eth1 masquerade; }
 }
@@ -207,11 +215,8 @@ class Lab:
         self.outside.start()
         if found := self.api.list("network", **_on("public", "flat")):
             return found[0]
-        fields = {"name": "public", "router:external": True, **_on("public", "flat")}
-        network = self.network(*outside.CIDRS, subnet={"enable_dhcp": False}, **fields)
-        if "is_default" in network:
-            return self.api.update("network", network["id"], is_default=True)
-        return network
+        fields = {"router:external": True, "is_default": True, **_on("public", "flat")}
+        return self.network(*outside.CIDRS, subnet={"enable_dhcp": False}, name="public", **fields)
 
     def port(self, network: Json, host: Host | None = None, **fields: Any) -> Json:
         """Make a port, and bind it if given a host."""
@@ -370,8 +375,7 @@ class Lab:
             "metadata": {"address": machines.METADATA_ADDRESS},
         }
         enabled = str(server_config.get("server", {}).get("plugins", server["plugins"]))
-        if "flat" in re.split(r"[,\s]+", enabled):
-            own["flat"] = {"physical_networks": "physnet1, public"}
+        own |= {name: _SETTINGS[name] for name in re.findall(r"\w+", enabled) if name in _SETTINGS}
         self.server.configure(own, server_config)
         pool = ThreadPoolExecutor(8)
         try:

@@ -54,7 +54,7 @@ def _machines(lab: Lab) -> Table:
 
 def _guests(lab: Lab) -> Table:
     table = Table(
-        "GUEST", "HOST", "NETWORK", "SEGMENT", "ADDRESS", "STATE", box=None, pad_edge=False
+        "GUEST", "HOST", "NETWORK", "VLAN/VNI", "ADDRESS", "STATE", box=None, pad_edge=False
     )
     ports, names, unlisted = {}, {}, "no answer from the server"
     with suppress(QuantumError):
