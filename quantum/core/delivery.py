@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 
@@ -47,39 +48,58 @@ class _Holds:
         self._write(lambda ctx: listeners.set_hold(ctx, self._name, port_id, None))
 
 
-class Delivery:
-    def __init__(self, service: Service, name: str, listener: Listener) -> None:
+class Reader(ABC):
+    """A thread that reads the change log on whichever server holds its lock."""
+
+    def __init__(self, service: Service, title: str, lock: str) -> None:
         self._service = service
-        self._name = name
-        self._listener = listener
-        self._holds = _Holds(self._write, name)
-        self._runner = ""
+        self._lock = lock
         self._stop = threading.Event()
-        self._wake = threading.Event()
-        self._thread = threading.Thread(target=self._run, name=f"listener {name}", daemon=True)
-        self._check_at = 0.0
+        self._thread = threading.Thread(target=self._run, name=title, daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
-        """A listener that is stuck is left behind: it will hear that event again."""
+        """One that is stuck is left behind: it will hear that event again."""
         self._stop.set()
-        self._wake.set()
+        self._interrupt()
         self._thread.join(timeout=2)
+
+    @abstractmethod
+    def _serve(self, held: Check) -> None:
+        """Work until stopped. After an exception, the lock is given up and tried for again."""
+
+    @abstractmethod
+    def _interrupt(self) -> None:
+        """End any wait in `_serve`."""
 
     def _run(self) -> None:
         while not self._stop.is_set():
             try:
-                with try_exclusive(self._service.database, f"listener:{self._name}") as held:
+                with try_exclusive(self._service.database, self._lock) as held:
                     if held:
                         self._serve(held)
             except (ServiceUnavailable, ListenerNotFound) as error:
-                log.debug("Listener %s must start over: %s", self._name, error)
+                log.debug("The %s must start over: %s", self._thread.name, error)
             except Exception:
-                log.exception("Cannot run listener %s", self._name)
+                log.exception("Cannot run the %s", self._thread.name)
                 self._stop.wait(_LONGEST_PAUSE_SECONDS)
             self._stop.wait(_STANDBY_SECONDS)
+
+
+class Delivery(Reader):
+    def __init__(self, service: Service, name: str, listener: Listener) -> None:
+        super().__init__(service, f"listener {name}", lock=f"listener:{name}")
+        self._name = name
+        self._listener = listener
+        self._holds = _Holds(self._write, name)
+        self._runner = ""
+        self._wake = threading.Event()
+        self._check_at = 0.0
+
+    def _interrupt(self) -> None:
+        self._wake.set()
 
     def _serve(self, held: Check) -> None:
         self._runner = str(uuid.uuid4())

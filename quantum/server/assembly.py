@@ -1,7 +1,9 @@
 """From a config to a running core with its WSGI app."""
 
+import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from sqlalchemy import URL
@@ -11,15 +13,18 @@ from quantum.api.app import App
 from quantum.config import Config
 from quantum.core import tokens
 from quantum.core.context import Setup
-from quantum.core.delivery import Delivery
+from quantum.core.delivery import Delivery, Reader
 from quantum.core.handle import Handle
 from quantum.core.metadata.settings import MetadataSettings
 from quantum.core.service import Service
+from quantum.core.webhooks import progress
+from quantum.core.webhooks.dispatch import Dispatcher
 from quantum.core.webhooks.settings import WebhookSettings
 from quantum.db import engines, migrate
 from quantum.db.database import Database
 from quantum.errors import ConfigError, HTTPUnauthorized, LoadError, ServiceUnavailable
 from quantum.plugin import Listener, Plugin
+from quantum.server.courier import HttpCourier
 from quantum.server.settings import ServerSettings
 
 
@@ -32,6 +37,7 @@ class Assembly:
         self._listeners = _load(config, "listeners", settings.listeners, Listener)
         self._metadata = config.section("metadata", MetadataSettings)
         self._webhooks = config.section("webhooks", WebhookSettings)
+        self._trust = _trust(config, self._webhooks)
         sections = ["metadata", "webhooks", *self._plugins, *self._listeners]
         config.refuse_other_sections("server", sections)
         self._url = _database_url(config, settings)
@@ -57,13 +63,21 @@ class Assembly:
             with _explained(database):
                 service.prepare(self._listeners)
                 _ensure_admin_token(database, self.settings)
+                readers = list(self._readers(service))
             service.feed.start()
             stack.callback(service.feed.stop)
-            for name, listener in self._listeners.items():
-                delivery = Delivery(service, name, listener)
-                delivery.start()
-                stack.callback(delivery.stop)
+            for reader in readers:
+                reader.start()
+                stack.callback(reader.stop)
             yield app
+
+    def _readers(self, service: Service) -> Iterator[Reader]:
+        for name, listener in self._listeners.items():
+            yield Delivery(service, name, listener)
+        # Subscriptions that are no longer allowed must come to show it.
+        if self._webhooks.allowed_addresses or service.read(progress.exist):
+            tls = self._trust or ssl.create_default_context()
+            yield Dispatcher(service, partial(HttpCourier, self._webhooks, tls))
 
 
 def reset_admin_token(config: Config, settings: ServerSettings) -> str:
@@ -95,6 +109,16 @@ def _load(config: Config, key: str, names: Sequence[str], contract: type) -> dic
             raise config.error("server", key, str(error)) from None
         loaded[name] = kind(config.section(name, kind.Settings))
     return loaded
+
+
+def _trust(config: Config, settings: WebhookSettings) -> ssl.SSLContext | None:
+    if settings.ca_certificate is None:
+        return None
+    try:
+        return ssl.create_default_context(cafile=settings.ca_certificate)
+    except OSError as error:
+        problem = f"cannot load it: {error.strerror}. Give a file of PEM certificates."
+        raise config.error("webhooks", "ca_certificate", problem) from None
 
 
 def _database_url(config: Config, settings: ServerSettings) -> URL:

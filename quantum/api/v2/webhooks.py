@@ -2,11 +2,21 @@
 
 from collections.abc import Iterator
 
-from quantum.api.exchange import Endpoint
+from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2.resources import member_path
+from quantum.core.context import Context
+from quantum.core.webhooks.subscriptions import WEBHOOKS, resume
 from quantum.plugin import Extension
 
-EXTENSIONS: tuple[Extension, ...] = ()
+EXTENSIONS = (Extension("webhooks", "Webhooks", "Sends a project the events of its resources."),)
 
 
 def endpoints() -> Iterator[Endpoint]:
-    yield from ()
+    yield Endpoint("PUT", f"{member_path(WEBHOOKS)}/resume", _resume)
+
+
+def _resume(exchange: Exchange) -> Reply:
+    def work(ctx: Context) -> object:
+        return WEBHOOKS.view(ctx.caller, [resume(ctx, exchange.path["id"])])[0]
+
+    return Reply(200, {"webhook": exchange.write(work)})

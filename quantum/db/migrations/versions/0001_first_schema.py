@@ -117,6 +117,28 @@ def upgrade() -> None:
         sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
     )
     op.create_table(
+        "webhooks",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("url", String, nullable=False),
+        sa.Column("events", sa.JSON(), nullable=False),
+        sa.Column("signing_key", String, nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("status", String, nullable=False),
+        sa.Column("status_reason", String, nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("failing_since", sa.Double(), nullable=True),
+        sa.Column("retry_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_webhooks")),
+    )
+    op.create_index(op.f("ix_webhooks_project_id"), "webhooks", ["project_id"], unique=False)
+    op.create_table(
         "carriers",
         sa.Column("segment_id", String, nullable=False),
         sa.Column("host", String, nullable=False),
