@@ -138,6 +138,8 @@ if [[ $job == test ]]; then
     # The tests run as root, whose cache is not this user's.
     vcsim=$(scripts/get-vcsim.sh)
     ln -sf "$vcsim" "$VENV/bin/vcsim"
+    guest_tools=$(scripts/get-guest-tools.sh)
+    ln -sfn "$guest_tools" "$VENV/guest-tools"
 fi
 # Compiling is slow under an emulated kernel, so leave none to do there.
 "$VENV/bin/python" -m compileall -q quantum plugins vif_drivers agents

@@ -1,5 +1,6 @@
 """Works out what a host should look like, or what of that has changed."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -49,7 +50,8 @@ _PLACES = (
 def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interest | None]:
     """What has changed for a host since `cursor` and, if nothing has, what to wait for."""
     host, head = agent.host, changelog.head(ctx.tx)
-    position = _position(cursor, agent.id, head)
+    issued_to = f"{agent.id}-{_settings_digest(ctx)}"
+    position = _position(cursor, issued_to, head)
     segments = carriers.in_use(ctx.tx, host)
     carried = {row.network_id for row in segments}
     named = carried if agent.runs_services else set()
@@ -81,7 +83,7 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
     wanted_routers = None if position is None else router_ids
     routers = () if wanted_routers == set() else routing.on_host(ctx, host, wanted_routers)
     answer = HostUpdate(
-        cursor=f"{agent.id}.{head}",
+        cursor=f"{issued_to}.{head}",
         complete=position is None,
         renewed=tuple(renewed),
         networks=_networks(ctx, [row for row in segments if row.network_id in renewed]),
@@ -97,10 +99,17 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
     return answer, None if answer.complete or answer.names_anything else Interest(topics, head)
 
 
-def _position(cursor: str, agent_id: str, head: int) -> int | None:
-    """None for a cursor from another store, from before an eviction, or from the future."""
-    issued_to, _, number = cursor.partition(".")
-    valid = issued_to == agent_id and number.isdecimal() and len(number) < 20
+def _settings_digest(ctx: Context) -> int:
+    """Of the settings that reach hosts, whose changes are in no log."""
+    setup = ctx.setup
+    plugins = [plugin.settings for plugin in setup.plugins.values()]
+    return zlib.crc32(repr((setup.dns_domain, setup.metadata.address, plugins)).encode())
+
+
+def _position(cursor: str, issued_to: str, head: int) -> int | None:
+    """None for a cursor from another store or config, from before an eviction, or yet to come."""
+    start, _, number = cursor.partition(".")
+    valid = start == issued_to and number.isdecimal() and len(number) < 20
     return int(number) if valid and int(number) <= head else None
 
 

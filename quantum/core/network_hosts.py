@@ -9,11 +9,13 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import bindparam, func, select, update
 
 from quantum.core.context import Context
 from quantum.core.facts import HostChanged
-from quantum.db.tables import agents, bindings
+from quantum.db import records
+from quantum.db.tables import agents, bindings, segments
 from quantum.db.transaction import AnyRow
 from quantum.model import Host, Segment
 
@@ -23,6 +25,7 @@ _LOAD = (
     .scalar_subquery()
 )
 _ALL = select(agents, _LOAD.label("load")).where(agents.c.network_host)
+_FLAT = select(segments).where(segments.c.network_type == "flat")
 _GIVE_UP = (
     update(agents)
     .where(agents.c.network_host, ~agents.c.lost, agents.c.heard_at < bindparam("since"))
@@ -41,14 +44,31 @@ class NetworkHost(NamedTuple):
 
 
 def everyone(ctx: Context) -> dict[str, NetworkHost]:
+    rows = ctx.tx.all(_ALL)
+    made = _made_uplinks(ctx) if rows else {}
+
+    def host(row: AnyRow) -> Host:
+        registered = msgspec.convert(row.registration, Host)
+        return replace(registered, uplinks=registered.uplinks | made)
+
     return {
         row.host: NetworkHost(
-            host=msgspec.convert(row.registration, Host),
+            host=host(row),
             lost=row.lost,
             open=row.admin_state_up and not row.lost and row.heard_at > ctx.alive_since,
             load=row.load,
         )
-        for row in ctx.tx.all(_ALL)
+        for row in rows
+    }
+
+
+def _made_uplinks(ctx: Context) -> dict[str, str]:
+    """The physical networks that every host reaches, as a plugin has its agent make the uplink."""
+    rows = ctx.tx.all(_FLAT)
+    return {
+        row.physical_network: bridge.name
+        for row, segment in zip(rows, records.convert(rows, Segment), strict=True)
+        if (bridge := ctx.plugin(row.plugin)[0].host_bridge(segment))
     }
 
 

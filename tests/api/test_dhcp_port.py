@@ -177,3 +177,14 @@ def test_a_network_host_reports_the_leases_of_distant_guests(cloud):
     named = {"port_id": port["id"], "mac_address": port["mac_address"], "ip_address": "10.0.0.2"}
     report(cloud, "net1", leases=[{**named, "lifetime": 60}])
     assert cloud.api.get("port", port["id"])["dhcp_state"] == "leased"
+
+
+def test_hosts_hear_of_a_changed_setting(cloud):
+    linux_host(cloud, "host1")
+    cloud.port(cloud.network("10.0.0.0/24"), "host1")
+    host = Follower(cloud, "host1")
+    cloud.restart()
+    assert not host.catch_up().complete
+    cloud.config += "dns_domain = Example.ORG.\n"
+    cloud.restart()
+    assert [network.dns_domain for network in host.catch_up().networks] == ["example.org"]
