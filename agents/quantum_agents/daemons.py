@@ -32,6 +32,7 @@ class Daemon:
         self.pid_file = pid_file.absolute()
         self.output = self.pid_file.with_suffix(".out")
         self._child: subprocess.Popen[bytes] | None = None
+        self._seen = False
 
     @property
     def pid(self) -> int | None:
@@ -40,6 +41,7 @@ class Daemon:
             self._child.poll()  # One that stayed in the foreground is ours to reap.
         with suppress(OSError, ValueError):
             if self._is(pid := int(self.pid_file.read_bytes())):
+                self._seen = True
                 return pid
         return None
 
@@ -54,7 +56,8 @@ class Daemon:
         """
         self.stop()
         path = f"{os.getenv('PATH', os.defpath)}:/usr/sbin:/sbin"
-        program = shutil.which(self.program, path=path) or self.program
+        if not (program := shutil.which(self.program, path=path)):
+            raise DaemonFailed(f"The agent needs the program `{self.program}`. Install it.")
         try:
             with self.output.open("wb") as output:
                 self._child = child = subprocess.Popen(
@@ -93,7 +96,7 @@ class Daemon:
 
     def stop(self) -> None:
         """End it and its children, whatever has become of the pid file, and wait for that."""
-        if self.output.exists() or self.pid_file.exists():
+        if self._seen or self.output.exists() or self.pid_file.exists():
             pids = [int(p.name) for p in Path("/proc").iterdir() if p.name.isdecimal()]
             pids = list(filter(self._is, pids))
             for numbers in ([SIGTERM, SIGCONT], [SIGKILL]):

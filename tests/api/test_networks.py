@@ -34,6 +34,7 @@ def test_a_new_network_has_neutrons_shape(cloud):
         "router:external": False,
         "is_default": False,
         "adoptable": False,
+        "dns_domain": "",
         "provider:network_type": "vlan",
         "provider:physical_network": "physnet1",
         "provider:segmentation_id": 100,

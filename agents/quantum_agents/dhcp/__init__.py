@@ -1,13 +1,6 @@
 """DHCP and DNS, by dnsmasq."""
 
-from quantum.model import Settings
-from quantum_agents.service import Service, Surroundings
+from quantum_agents.dhcp.service import Dhcp
+from quantum_agents.dhcp.settings import DhcpSettings
 
-
-class DhcpSettings(Settings, frozen=True):
-    lease_seconds: int = 86400
-
-
-class Dhcp(Service):
-    def __init__(self, around: Surroundings, settings: DhcpSettings) -> None:
-        super().__init__(around)
+__all__ = ["Dhcp", "DhcpSettings"]
