@@ -1,4 +1,4 @@
-"""Loads and stores networks, subnets and ports as the model's records."""
+"""Loads and stores projects' resources as the model's records."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,14 +7,20 @@ from typing import Any, TypeVar
 import msgspec
 from sqlalchemy import Table, bindparam, delete, func, insert, select, update
 
-from quantum.db.tables import addresses, networks, ports, segments, subnets
+from quantum.db.tables import addresses, networks, ports, routing, segments, subnets
 from quantum.db.transaction import Rows, Tx
-from quantum.model import FixedIp, Network, Port, Segment, Subnet
+from quantum.model import FixedIp, FloatingIp, Network, Port, Router, Segment, Subnet
 from quantum.model.resources import Owned
 
 R = TypeVar("R", bound=msgspec.Struct)
 
-_TABLES: dict[type[Owned], Table] = {Network: networks, Subnet: subnets, Port: ports}
+_TABLES: dict[type[Owned], Table] = {
+    Network: networks,
+    Subnet: subnets,
+    Port: ports,
+    Router: routing.routers,
+    FloatingIp: routing.floating_ips,
+}
 _STORED = {
     kind: [name for name in kind.__struct_fields__ if name in table.c]
     for kind, table in _TABLES.items()

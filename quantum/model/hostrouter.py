@@ -27,7 +27,7 @@ class HostRouter(Struct, frozen=True, kw_only=True):
     admin_state_up: bool = True
     interfaces: tuple[str, ...] = ()
     """Ports with the role `router`. For a distributed one, `central` on the port says that this
-    host also serves that segment's distant guests."""
+    host also serves that segment's distant guests. The other modes' are always `central`."""
     gateway: str = ""
     """The port on the external network: the router's own, with the role `gateway`, or for a
     distributed router the host's, with the role `edge`, which its routers share."""
@@ -37,6 +37,11 @@ class HostRouter(Struct, frozen=True, kw_only=True):
     """Those that live on this host."""
     hosts: tuple[str, ...] = ()
     """For `ha`: every host that runs it, sorted."""
+    routed: tuple[str, ...] = ()
+    """For `distributed`: the only prefixes that the edge may route to it, untranslated. They
+    overlap neither another router's nor the external network's."""
+    serial: str = ""
+    """New whenever the server wants a report, even one that is the same as the last."""
 
 
 class RouterReport(Struct, frozen=True, kw_only=True):

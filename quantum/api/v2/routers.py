@@ -1,12 +1,79 @@
 """Routers and floating IPs, beyond the usual verbs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
-from quantum.api.exchange import Endpoint
+from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2.resources import JSON, fields, member_path, unwrap
+from quantum.core.agents import AGENTS
+from quantum.core.context import Context
+from quantum.core.routing import interfaces, scheduler
+from quantum.core.routing.routers import ROUTERS
 from quantum.plugin import Extension
 
-EXTENSIONS: tuple[Extension, ...] = ()
+EXTENSIONS = (
+    Extension("router", "Routers", "Routers and floating IPs."),
+    Extension("ext-gw-mode", "Gateway mode", "A router's gateway has enable_snat."),
+    Extension("extraroute", "Extra routes", "A router has routes."),
+    Extension("extraroute-atomic", "Atomic routes", "Adds and removes some of a router's routes."),
+    Extension("dvr", "Distributed routers", "A router may run on each of its guests' hosts."),
+    Extension("l3-ha", "Failover", "A router may have a hot standby."),
+    Extension("l3_agent_scheduler", "Router placement", "Shows and moves routers' hosts."),
+    Extension("fip-port-details", "Port details", "A floating IP describes its port."),
+    Extension("router-status-reason", "Routers' reasons", "Says why one is not ACTIVE."),
+    Extension("router-beside-gateway", "Hardware gateways", "An interface takes as_gateway."),
+    Extension("router-source-addresses", "Source addresses", "Shows what outside sees."),
+)
 
 
 def endpoints() -> Iterator[Endpoint]:
-    yield from ()
+    router, hosted = member_path(ROUTERS), f"{member_path(AGENTS)}/l3-routers"
+    for verb, edit in (("add", interfaces.add), ("remove", interfaces.remove)):
+        yield Endpoint("PUT", f"{router}/{verb}_router_interface{JSON}", partial(_interface, edit))
+        yield Endpoint("PUT", f"{router}/{verb}_extraroutes{JSON}", partial(_routes, verb == "add"))
+    yield Endpoint("GET", f"{router}/l3-agents{JSON}", _agents)
+    yield Endpoint("GET", hosted + JSON, _hosted)
+    yield Endpoint("POST", hosted + JSON, _move_to)
+    yield Endpoint("DELETE", f"{hosted}/{{router_id}}{JSON}", _move_off)
+
+
+def _interface(edit: Callable[[Context, str, Any], object], exchange: Exchange) -> Reply:
+    body = exchange.json(object)
+    return Reply(200, exchange.write(lambda ctx: edit(ctx, exchange.path["id"], body)))
+
+
+def _routes(adding: bool, exchange: Exchange) -> Reply:
+    body = exchange.json(object)
+
+    def work(ctx: Context) -> Any:
+        given = unwrap(body, "router")
+        router = interfaces.edit_routes(ctx, exchange.path["id"], given, adding=adding)
+        return ROUTERS.view(ctx.caller, [router])[0]
+
+    return Reply(200, {"router": exchange.write(work)})
+
+
+def _agents(exchange: Exchange) -> Reply:
+    found = exchange.read(lambda ctx: scheduler.agents_of(ctx, exchange.path["id"]))
+    return Reply(200, {"agents": found})
+
+
+def _hosted(exchange: Exchange) -> Reply:
+    def work(ctx: Context) -> Any:
+        found = scheduler.routers_of(ctx, exchange.path["id"])
+        return ROUTERS.view(ctx.caller, found, fields(exchange))
+
+    return Reply(200, {"routers": exchange.read(work)})
+
+
+def _move_to(exchange: Exchange) -> Reply:
+    body = exchange.json(object)
+    exchange.write(lambda ctx: scheduler.move_to(ctx, exchange.path["id"], body))
+    return Reply(201, {})
+
+
+def _move_off(exchange: Exchange) -> Reply:
+    path = exchange.path
+    exchange.write(lambda ctx: scheduler.move_off(ctx, path["id"], path["router_id"]))
+    return Reply(204)

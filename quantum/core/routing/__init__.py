@@ -1,29 +1,18 @@
-"""Routers and floating IPs, and the hosts that run them."""
+"""Routers and floating IPs, and the hosts that run them.
 
-from collections.abc import Collection, Sequence
+Locks are taken in this order: hosts, networks, the choice of network hosts, routers. Whoever puts a
+router on a host or takes it off holds all of its networks. A router's own lock covers its status
+and its floating IPs.
+"""
+
 from typing import Any
 
-from quantum.core.context import Context
-from quantum.core.facts import Fact
 from quantum.core.resource import Resource
-from quantum.model.hostrouter import HostRouter, RouterReport
+from quantum.core.routing.floating import FLOATING_IPS
+from quantum.core.routing.follower import follow
+from quantum.core.routing.hoststate import diversions, observe, on_host
+from quantum.core.routing.routers import ROUTERS
 
-RESOURCES: tuple[Resource[Any], ...] = ()
+__all__ = ["RESOURCES", "diversions", "follow", "observe", "on_host"]
 
-
-def follow(ctx: Context, facts: Sequence[Fact]) -> None:
-    return
-
-
-def on_host(ctx: Context, host: str, ids: Collection[str] | None) -> Sequence[HostRouter]:
-    """Those of these routers that the host runs or, given None, all that it runs."""
-    return ()
-
-
-def diversions(ctx: Context, port_ids: Collection[str]) -> dict[str, str]:
-    """`HostPort.divert_to`, for those of these ports that have one."""
-    return {}
-
-
-def observe(ctx: Context, host: str, reports: Sequence[RouterReport]) -> None:
-    return
+RESOURCES: tuple[Resource[Any], ...] = (ROUTERS, FLOATING_IPS)

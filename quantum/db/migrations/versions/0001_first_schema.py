@@ -193,6 +193,42 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_ports_project_id"), "ports", ["project_id"], unique=False)
     op.create_table(
+        "routers",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("admin_state_up", sa.Boolean(), nullable=False),
+        sa.Column("distributed", sa.Boolean(), nullable=False),
+        sa.Column("ha", sa.Boolean(), nullable=False),
+        sa.Column("routes", sa.JSON(), nullable=False),
+        sa.Column("external_network_id", String, nullable=True),
+        sa.Column("enable_snat", sa.Boolean(), nullable=False),
+        sa.Column("gateway_port_id", String, nullable=True),
+        sa.Column("external_fixed_ips", sa.JSON(), nullable=False),
+        sa.Column("status", String, nullable=False),
+        sa.Column("status_reason", String, nullable=False),
+        sa.Column("status_detail", String, nullable=False),
+        sa.Column("waiting", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["external_network_id"],
+            ["networks.id"],
+            name=op.f("fk_routers_external_network_id"),
+            initially="DEFERRED",
+            deferrable=True,
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_routers")),
+    )
+    op.create_index(
+        op.f("ix_routers_external_network_id"), "routers", ["external_network_id"], unique=False
+    )
+    op.create_index(op.f("ix_routers_project_id"), "routers", ["project_id"], unique=False)
+    op.create_index(op.f("ix_routers_waiting"), "routers", ["waiting"], unique=False)
+    op.create_table(
         "subnets",
         sa.Column("id", String, nullable=False),
         sa.Column("project_id", String, nullable=False),
@@ -265,6 +301,66 @@ def upgrade() -> None:
     op.create_index(op.f("ix_bindings_host_central"), "bindings", ["host", "central"], unique=False)
     op.create_index(op.f("ix_bindings_segment_id"), "bindings", ["segment_id"], unique=False)
     op.create_table(
+        "floating_ips",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("floating_network_id", String, nullable=False),
+        sa.Column("floating_ip_address", String, nullable=False),
+        sa.Column("floating_port_id", String, nullable=False),
+        sa.Column("subnet_id", String, nullable=False),
+        sa.Column("port_id", String, nullable=True),
+        sa.Column("fixed_ip_address", String, nullable=True),
+        sa.Column("router_id", String, nullable=True),
+        sa.Column("status", String, nullable=False),
+        sa.Column("status_reason", String, nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("divert_to", String, nullable=False),
+        sa.Column("masqueraded", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["floating_port_id"],
+            ["ports.id"],
+            name=op.f("fk_floating_ips_floating_port_id"),
+            initially="DEFERRED",
+            deferrable=True,
+        ),
+        sa.ForeignKeyConstraint(
+            ["port_id"],
+            ["ports.id"],
+            name=op.f("fk_floating_ips_port_id"),
+            initially="DEFERRED",
+            deferrable=True,
+        ),
+        sa.ForeignKeyConstraint(
+            ["router_id"], ["routers.id"], name=op.f("fk_floating_ips_router_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_floating_ips")),
+        sa.UniqueConstraint("floating_port_id", name=op.f("uq_floating_ips_floating_port_id")),
+        sa.UniqueConstraint(
+            "port_id",
+            "fixed_ip_address",
+            "floating_network_id",
+            name=op.f("uq_floating_ips_port_id_fixed_ip_address_floating_network_id"),
+        ),
+    )
+    op.create_index(
+        op.f("ix_floating_ips_floating_network_id"),
+        "floating_ips",
+        ["floating_network_id"],
+        unique=False,
+    )
+    op.create_index(
+        op.f("ix_floating_ips_project_id"), "floating_ips", ["project_id"], unique=False
+    )
+    op.create_index(
+        op.f("ix_floating_ips_router_id_host"), "floating_ips", ["router_id", "host"], unique=False
+    )
+    op.create_table(
         "free_ranges",
         sa.Column("subnet_id", String, nullable=False),
         sa.Column("low", sa.LargeBinary(), nullable=False),
@@ -280,6 +376,72 @@ def upgrade() -> None:
         "free_ranges",
         ["subnet_id", "turn", "low"],
         unique=False,
+    )
+    op.create_table(
+        "router_hosts",
+        sa.Column("router_id", String, nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("central", sa.Boolean(), nullable=False),
+        sa.Column("gateway_id", String, nullable=True),
+        sa.Column("gateway_segment", String, nullable=False),
+        sa.Column("fault", String, nullable=False),
+        sa.Column("fault_detail", String, nullable=False),
+        sa.Column("starved_on", String, nullable=True),
+        sa.Column("serial", String, nullable=False),
+        sa.Column("state", String, nullable=False),
+        sa.Column("reason", String, nullable=False),
+        sa.Column("working", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["router_id"], ["routers.id"], name=op.f("fk_router_hosts_router_id")
+        ),
+        sa.PrimaryKeyConstraint("router_id", "host", name=op.f("pk_router_hosts")),
+    )
+    op.create_index(
+        op.f("ix_router_hosts_gateway_id"), "router_hosts", ["gateway_id"], unique=False
+    )
+    op.create_index(
+        op.f("ix_router_hosts_host_central"), "router_hosts", ["host", "central"], unique=False
+    )
+    op.create_index(
+        op.f("ix_router_hosts_starved_on"), "router_hosts", ["starved_on"], unique=False
+    )
+    op.create_table(
+        "router_interfaces",
+        sa.Column("router_id", String, nullable=False),
+        sa.Column("subnet_id", String, nullable=False),
+        sa.Column("port_id", String, nullable=False),
+        sa.Column("ip_address", String, nullable=False),
+        sa.Column("vouched", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["router_id"], ["routers.id"], name=op.f("fk_router_interfaces_router_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["subnet_id"], ["subnets.id"], name=op.f("fk_router_interfaces_subnet_id")
+        ),
+        sa.PrimaryKeyConstraint("router_id", "subnet_id", name=op.f("pk_router_interfaces")),
+    )
+    op.create_index(
+        op.f("ix_router_interfaces_subnet_id"), "router_interfaces", ["subnet_id"], unique=False
+    )
+    op.create_table(
+        "router_ports",
+        sa.Column("port_id", String, nullable=False),
+        sa.Column("network_id", String, nullable=False),
+        sa.Column("device_owner", String, nullable=False),
+        sa.Column("device_id", String, nullable=False),
+        sa.Column("fixed_ips", sa.JSON(), nullable=False),
+        sa.Column("edge_of", String, nullable=True),
+        sa.ForeignKeyConstraint(
+            ["port_id"],
+            ["ports.id"],
+            name=op.f("fk_router_ports_port_id"),
+            initially="DEFERRED",
+            deferrable=True,
+        ),
+        sa.PrimaryKeyConstraint("port_id", name=op.f("pk_router_ports")),
+        sa.UniqueConstraint(
+            "network_id", "edge_of", name=op.f("uq_router_ports_network_id_edge_of")
+        ),
     )
     op.create_table(
         "vifs",

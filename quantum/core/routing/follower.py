@@ -1,0 +1,156 @@
+"""Follows what happens to guests, hosts and networks, as far as it concerns routers."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import bindparam, select
+
+from quantum.core.context import Context
+from quantum.core.facts import Edit, Fact, HostChanged, Move
+from quantum.core.routing import claims, guards, homes, placement, translations, wiring
+from quantum.db.tables import agents, bindings, subnets
+from quantum.db.tables.routing import router_hosts, router_interfaces, routers
+from quantum.model import Network, Port, Subnet
+
+_ATTACHED = (
+    select(routers.c.id, routers.c.distributed, subnets.c.network_id)
+    .select_from(subnets.join(router_interfaces).join(routers))
+    .where(subnets.c.network_id.in_(bindparam("ids")))
+    .distinct()
+)
+_WITH_GUESTS_ON = (
+    placement.ROUTED_GUESTS.join(routers)
+    .with_only_columns(routers.c.id)
+    .where(bindings.c.host == bindparam("host"), routers.c.distributed)
+    .distinct()
+)
+_NETWORK_HOSTS = select(agents.c.host).where(
+    agents.c.host.in_(bindparam("ids")), agents.c.network_host
+)
+_WAITING = select(routers.c.id).where(routers.c.waiting)
+_STARVED = (
+    select(router_hosts.c.router_id, router_hosts.c.host, router_hosts.c.starved_on)
+    .where(router_hosts.c.starved_on.in_(bindparam("ids")))
+    .order_by(router_hosts.c.host)
+)
+
+
+@dataclass
+class _News:
+    """A batch of facts, sorted. For a new port that is not bound, there is none."""
+
+    hosts: set[str] = field(default_factory=set)
+    own_ports: dict[str, Port] = field(default_factory=dict)
+    reshaped: dict[str, list[Subnet]] = field(default_factory=dict)
+    """Networks that have gained or lost subnets, with those gained."""
+    roomier: set[str] = field(default_factory=set)
+    """Networks where an address may have come free."""
+    visited: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By network, the hosts where a guest has come or gone."""
+    moved: dict[str, str] = field(default_factory=dict)
+    """Guests' ports whose host has changed, and their networks."""
+    shrunk: dict[str, str] = field(default_factory=dict)
+    """The same for those that have lost an address, or been deleted."""
+
+    def port_edited(self, old: Port, new: Port | None) -> None:
+        lost = new is None or not set(old.fixed_ips) <= set(new.fixed_ips)
+        if lost:
+            self.roomier.add(old.network_id)
+        if old.device_owner in claims.OWNERS:
+            if new is None or _guarded(old) != _guarded(new):
+                self.own_ports.setdefault(old.id, old)
+        elif lost:
+            self.shrunk[old.id] = old.network_id
+        if new and new.host != old.host:
+            self.moved[old.id] = old.network_id
+
+    def subnet_edited(self, old: Subnet | None, new: Subnet | None) -> None:
+        if old and new:
+            if old.allocation_pools != new.allocation_pools:
+                self.roomier.add(new.network_id)
+        elif subnet := old or new:
+            self.reshaped.setdefault(subnet.network_id, []).extend([new] if new else [])
+
+
+def follow(ctx: Context, facts: Sequence[Fact]) -> None:
+    news = _News()
+    for fact in facts:
+        match fact:
+            case Move(role="guest"):
+                news.visited[fact.port.network_id].add(fact.host)
+                news.moved[fact.port.id] = fact.port.network_id
+            case Edit(old=Port() as old, new=Port() | None as new):
+                news.port_edited(old, new)
+            case Edit(old=Subnet() | None as before, new=Subnet() | None as after):
+                news.subnet_edited(before, after)
+                if before and after and before.gateway_ip != after.gateway_ip:
+                    guards.gateway_ip_changed(ctx, after)
+            case Edit(old=Network() as was, new=Network() | None as now):
+                guards.network_changed(ctx, was, now)
+            case HostChanged():
+                news.hosts.add(fact.host)
+    for port in news.own_ports.values():
+        guards.port_changed(ctx, port, news.reshaped)
+    attached = ctx.tx.all_among(_ATTACHED, {*news.moved.values(), *news.shrunk.values()})
+    routed = {row.network_id for row in attached}
+    # Routers' locks come last, so all that takes networks' locks goes first.
+    if news.hosts:
+        _follow_hosts(ctx, news.hosts)
+    visits = defaultdict(set)
+    for row in attached:
+        if row.distributed:
+            visits[row.id] |= news.visited[row.network_id]
+    _follow_guests(ctx, visits)
+    for network_id, added in news.reshaped.items():
+        guards.subnets_changed(ctx, network_id, added)
+    _feed(ctx, news.roomier)
+    guards.guests_changed(ctx, [id for id, network in news.shrunk.items() if network in routed])
+    translations.review_ports(ctx, [id for id, network in news.moved.items() if network in routed])
+
+
+def _guarded(port: Port) -> tuple[object, ...]:
+    return claims.as_it_is(port), port.mac_address, port.host
+
+
+def _follow_guests(ctx: Context, visits: Mapping[str, Collection[str]]) -> None:
+    """The guest's network is locked, so no one else is taking its routers off its host."""
+    stale = {}
+    for id, hosts in visits.items():
+        found = homes.of_router(ctx, id, hosts)
+        free = [host for host in hosts if not (host in found and found[host].central)]
+        if wrong := [h for h in free if (h in found) != placement.has_guest_on(ctx, id, h)]:
+            stale[id] = wrong
+    if stale:
+        ctx.lock_hosts(*(host for hosts in stale.values() for host in hosts))
+        for id, wired in wiring.take(ctx, stale, choosing=False).items():
+            placement.on_hosts(ctx, wired, stale[id])
+
+
+def _follow_hosts(ctx: Context, hosts: Collection[str]) -> None:
+    concerned = defaultdict(set)
+    choosing = set()
+    if ctx.tx.all_among(_NETWORK_HOSTS, hosts):
+        ctx.tx.lock(wiring.CHOOSING)
+        choosing = {row.id for row in ctx.tx.all(_WAITING)}
+    for host in hosts:
+        found = homes.on_host(ctx, host)
+        choosing.update(id for id, home in found.items() if home.central)
+        for id in {*found, *(row.id for row in ctx.tx.all(_WITH_GUESTS_ON, host=host))}:
+            concerned[id].add(host)
+    if ids := sorted({*concerned, *choosing}):
+        for id, wired in wiring.take(ctx, ids, choosing=bool(choosing)).items():
+            placement.on_hosts(ctx, wired, concerned[id], choose=id in choosing)
+
+
+def _feed(ctx: Context, network_ids: Collection[str]) -> None:
+    """Try again for the hosts that these networks had no address for, until one finds none."""
+    empty = set()
+    for row in ctx.tx.all_among(_STARVED, network_ids):
+        if row.starved_on not in empty:
+            ctx.lock_hosts(row.host)
+            for wired in wiring.take(ctx, [row.router_id], choosing=False).values():
+                placement.on_hosts(ctx, wired, [row.host])
+            after = homes.of_router(ctx, row.router_id, [row.host]).get(row.host)
+            if after and after.starved_on and after.gateway_segment == "":
+                empty.add(row.starved_on)
