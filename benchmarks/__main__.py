@@ -11,6 +11,7 @@ import msgspec
 
 from benchmarks import report, servers
 from benchmarks.api import ApiBench
+from benchmarks.failover import Outage
 from benchmarks.first_packet import FirstPacket
 from benchmarks.measuring import ON_DISK, BenchError, memory_mib
 
@@ -19,10 +20,11 @@ CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantum"
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--only", type=click.Choice(["api", "taps"]), help="Run just one benchmark.")
+@click.option("--only", type=click.Choice(["api", "taps", "failover"]), help="Run just this.")
 @click.option("--count", type=click.IntRange(1, 1000), default=50, help="Requests in each step.")
 @click.option("--bulks", type=click.IntRange(0, 100), default=10, help="Bulks of 100 ports.")
 @click.option("--taps", type=click.IntRange(1, 400), default=50, help="Taps on each switch.")
+@click.option("--kills", type=click.IntRange(1, 100), default=10, help="Failovers on each switch.")
 @click.option(
     "--peer",
     type=click.Path(file_okay=False, path_type=Path),
@@ -30,17 +32,20 @@ CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantum"
     help="Where Neutron is installed, or will be.",
 )
 @click.option("--write-docs", is_flag=True, help="Put the tables in docs/performance.md too.")
-def main(only: str | None, count: int, bulks: int, taps: int, peer: Path, write_docs: bool) -> None:
-    """Measure the API beside real Neutron, and a new tap's first packet beside wiring by hand."""
+def main(
+    only: str | None, count: int, bulks: int, taps: int, kills: int, peer: Path, write_docs: bool
+) -> None:
+    """Measure the API beside real Neutron, a new tap's first packet, and a router's failover."""
     if only and write_docs:
-        raise click.UsageError("The page holds both benchmarks: leave out --only.")
+        raise click.UsageError("The page holds every benchmark: leave out --only.")
     try:
         with tempfile.TemporaryDirectory(prefix="quantum-bench-", dir=ON_DISK) as name:
             machine = report.describe_machine(Path(name))
-            # The taps go first: they may ask for a password, and the API's part is long.
-            packets = [] if only == "api" else _first_packets(taps)
-            api = {} if only == "taps" else _api(Path(name), peer, count, bulks)
-        figures = report.render(machine, api, packets)
+            # The labs go first: they may ask for a password, and the API's part is long.
+            packets = _first_packets(taps) if only in (None, "taps") else []
+            outages = _outages(kills) if only in (None, "failover") else []
+            api = _api(Path(name), peer, count, bulks) if only in (None, "api") else {}
+        figures = report.render(machine, api, packets, outages)
         click.echo(f"\n{figures}")
         if write_docs:
             report.write_into(CHECKOUT / "docs" / "performance.md", figures)
@@ -70,6 +75,16 @@ def _first_packets(taps: int) -> list[FirstPacket]:
         command = [*launcher, sys.executable, "-m", "benchmarks.first_packet", switch, str(taps)]
         output = subprocess.check_output(command, cwd=CHECKOUT)
         runs.append(msgspec.json.decode(output, type=FirstPacket))
+    return runs
+
+
+def _outages(kills: int) -> list[Outage]:
+    runs = []
+    for switch in ("ovs", "linuxbridge"):
+        click.echo(f"Killing a router's active host {kills} times on {switch}...", err=True)
+        module = [sys.executable, "-m", "benchmarks.failover", switch, str(kills)]
+        output = subprocess.check_output(["scripts/as-root.sh", *module], cwd=CHECKOUT)
+        runs.append(msgspec.json.decode(output, type=Outage))
     return runs
 
 

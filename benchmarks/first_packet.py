@@ -77,7 +77,7 @@ def _by_hand(lab: Lab, taps: int) -> Timing:
         host.run("nft", "flush", "ruleset")
         _build_bridge(lab, host)
     network = lab.network("10.0.0.0/16")
-    listener = lab.guest(lab.port(network, far), far, wait=False)
+    listener = lab.guest(lab.port(network, far), far, static=True, wait=False)
     wire = _add_to_ovs if lab.switch == "ovs" else _add_to_linux_bridge
     far.call(_wire_once, wire, listener.device)
     return _time_taps(near, [lab.port(network) for _ in range(taps)], listener, wire)

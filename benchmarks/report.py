@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.api import CREATE_PORT, Result
+from benchmarks.failover import Outage
 from benchmarks.first_packet import FirstPacket
 from benchmarks.measuring import BenchError, Timing
 
 PEER = "Neutron"
 CREATE_PORT_RATIO = 30
 FIRST_PACKET_MS = 100
+FAILOVER_MS = 1000
 BEGIN, END = "<!-- figures: written by make bench -->", "<!-- end of figures -->"
 
 
@@ -23,14 +25,18 @@ class ApiRun(NamedTuple):
     memory_mib: float  # At the end, the database's included.
 
 
-def render(machine: str, api: Mapping[str, ApiRun], taps: Sequence[FirstPacket]) -> str:
+def render(
+    machine: str, api: Mapping[str, ApiRun], taps: Sequence[FirstPacket], outages: Sequence[Outage]
+) -> str:
     """`api` has a run for `PEER` and for each of Quantum's databases, or none at all."""
-    parts = [machine, _targets(api, taps)]
+    parts = [machine, _targets(api, taps, outages)]
     if api:
         parts += ["API: median ms, and how many times faster than Neutron.", _latencies(api)]
         parts += ["API: p99 ms / requests a second / CPU ms a request.", _costs(api)]
     if taps:
         parts += ["A new tap's first packet, in ms.", _first_packets(taps)]
+    if outages:
+        parts += ["Failover: how long traffic stops, in ms.", _outages(outages)]
     return "\n\n".join(parts)
 
 
@@ -67,7 +73,9 @@ def _disk_sync(folder: Path) -> Timing:
     return Timing.of(seconds)
 
 
-def _targets(api: Mapping[str, ApiRun], taps: Sequence[FirstPacket]) -> str:
+def _targets(
+    api: Mapping[str, ApiRun], taps: Sequence[FirstPacket], outages: Sequence[Outage]
+) -> str:
     rows = []
     for name in _ours(api):
         ratio = _ratio(api, name, CREATE_PORT)
@@ -79,6 +87,10 @@ def _targets(api: Mapping[str, ApiRun], taps: Sequence[FirstPacket]) -> str:
         target = f"{FIRST_PACKET_MS} ms, median"
         met = median <= FIRST_PACKET_MS
         rows.append([f"First packet, {_label(run)}", target, f"{median:.1f} ms", _verdict(met)])
+    for outage in outages:
+        worst, target = outage.longest_ms, f"under {FAILOVER_MS:,} ms, longest"
+        verdict = _verdict(worst < FAILOVER_MS)
+        rows.append([f"Failover, {_label(outage)}", target, f"{_number(worst)} ms", verdict])
     return _table(["What", "Target", "Measured", "Verdict"], rows)
 
 
@@ -112,6 +124,14 @@ def _first_packets(taps: Sequence[FirstPacket]) -> str:
     return _table(["Switch", "Taps", "Agent: median", "p99", "By hand: median", "p99"], rows)
 
 
+def _outages(outages: Sequence[Outage]) -> str:
+    rows = []
+    for run in outages:
+        figures = (run.on_death.median_ms, run.longest_ms, run.on_return_ms)
+        rows.append([_label(run), str(run.on_death.samples), *map(_number, figures)])
+    return _table(["Switch", "Kills", "Host dies: median", "longest", "Returns: longest"], rows)
+
+
 def _ours(api: Mapping[str, ApiRun]) -> list[str]:
     return [name for name in api if name != PEER]
 
@@ -120,7 +140,7 @@ def _ratio(api: Mapping[str, ApiRun], name: str, step: str) -> float:
     return api[PEER].steps[step].timing.median_ms / api[name].steps[step].timing.median_ms
 
 
-def _label(run: FirstPacket) -> str:
+def _label(run: FirstPacket | Outage) -> str:
     datapath = {"netdev": ", userspace datapath", "system": ", kernel datapath", None: ""}
     guest = "" if run.kernel == platform.release() else f", in user-mode Linux {run.kernel}"
     return f"{run.switch}{datapath[run.datapath]}{guest}"

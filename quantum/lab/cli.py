@@ -62,7 +62,7 @@ def lab() -> None:
 @_switch
 @_datapath
 def demo(switch: str | None, datapath: str | None) -> None:
-    """Show two isolated networks at work, in a lab of its own."""
+    """Show isolated networks and a gateway at work, in a lab of its own."""
     from quantum.lab.demo import run
 
     sys.exit(0 if run(switch, datapath) else 1)
@@ -87,8 +87,9 @@ def up(
 ) -> None:
     """Start a server and hosts, with a trunk and the external network `public`."""
     from quantum.lab import folder, views
-    from quantum.lab.cloud import Lab, _is_built
+    from quantum.lab.cloud import Lab
     from quantum.lab.machines import MAX_HOSTS
+    from quantum.lab.startup import _is_built
 
     if network_hosts is None:
         chosen = [f"host{n}" for n in range(1, min(hosts, MAX_HOSTS) + 1)]
@@ -143,6 +144,30 @@ def boot(name: str, host: str, network: str | None, port: str | None, timeout: i
         click.echo(address)
     if not guest.addresses:
         click.echo(f"{name} is wired, but its port has no address.", err=True)
+
+
+@lab.command()
+@click.argument("networks", metavar="NETWORK...", nargs=-1, required=True)
+@click.option(
+    "--mode",
+    type=click.Choice(["distributed", "single", "ha"]),
+    default="distributed",
+    show_default=True,
+    help="On every host, on one network host, or on one with a standby.",
+)
+def router(networks: tuple[str, ...], mode: str) -> None:
+    """Make a router between networks and `public`, and print its id."""
+    found = _running()
+    joined = [_resource(found, "network", name, "it") for name in dict.fromkeys(networks)]
+    click.echo(found.router(*joined, distributed=mode == "distributed", ha=mode == "ha")["id"])
+
+
+@lab.command()
+@click.argument("name", metavar="GUEST")
+def expose(name: str) -> None:
+    """Give a guest a floating IP, and print it. Its network needs a router."""
+    found = _running()
+    click.echo(found.floating_ip(_guest(found, name)))
 
 
 @lab.command()
@@ -279,7 +304,7 @@ def _running() -> "Lab":
     return found
 
 
-def _resource(lab: "Lab", kind: str, wanted: str | None) -> dict[str, Any]:
+def _resource(lab: "Lab", kind: str, wanted: str | None, taker: str = "") -> dict[str, Any]:
     """The one network or port with this id or name; with neither, the only one."""
     known: list[dict[str, Any]] = lab.api.list(kind)
     if wanted is None:
@@ -297,7 +322,8 @@ def _resource(lab: "Lab", kind: str, wanted: str | None) -> dict[str, Any]:
     else:
         problem = f"Several {kind}s are named {shown(wanted)}."
     choices = "".join(f"\n  {one['id']}  {one['name']}" for one in matches or known)
-    raise LabError(f"{problem} Give --{kind} one of these:{choices}" if choices else problem)
+    mend = f" Give {taker or '--' + kind} one of these:{choices}"
+    raise LabError(problem + mend if choices else problem)
 
 
 def _guest(lab: "Lab", name: str) -> "AnyGuest":

@@ -1,13 +1,7 @@
 """The lab as a whole. All its state is in its folder, so any process can pick it up."""
 
-import itertools
-import os
-import re
-import shutil
 import socket
-import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,42 +11,23 @@ from msgspec.structs import replace
 
 from quantum import loader
 from quantum.client import Client, Json
-from quantum.errors import ApiError, LoadError, Unreachable
 from quantum.hints import nearest, shown
-from quantum.lab import guests, kernel, linux, machines, outside
+from quantum.lab import guests, kernel, linux, machines, outside, startup
+from quantum.lab.booting import Boot
 from quantum.lab.errors import LabError
 from quantum.lab.folder import Folder, Record, boot_id
 from quantum.lab.guests import WIRING_SECONDS, AnyGuest, Guest, GuestRecord, TrunkGuest, if_possible
-from quantum.lab.machines import SERVER_PORT, Host, Machine, Sections, Switch
+from quantum.lab.machines import Host, Machine, Sections, Switch
 from quantum.lab.nics import Nic
-from quantum.lab.places import Part, Place
+from quantum.lab.places import Place
 from quantum.lab.processes import wait_until
-from quantum.plugin import Plugin
 
 P = TypeVar("P", bound=Place)
 
-_GUEST_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
-_RESERVED_NAME = re.compile(r"management|trunk|public|outside|server\d*|host\d+|quantum-.*")
-_DNS_LABEL = re.compile(r"(?!\d+$)[a-z0-9](?:[a-z0-9-]*[a-z0-9])?")
-_SETTINGS = {
-    "flat": {"physical_networks": "physnet1, public"},
-    "flat_dhcp": {
-        "flat_interface": "eth0",
-        "fixed_range": "10.0.0.0/24",
-        "public_range": outside.CIDRS[0],
-    },
-}
 _MASQUERADE = """table ip nat {
     chain out { type nat hook postrouting priority srcnat; oifname eth1 masquerade; }
 }
 """
-_PLUGINS = ("basic_vlan", "vxlan", "flat", "cluster")
-
-
-def _is_built(plugin: str) -> bool:
-    with suppress(LoadError):
-        return bool(loader.load(loader.PLUGINS, plugin, Plugin))
-    return False
 
 
 class Lab:
@@ -136,8 +111,8 @@ class Lab:
                 folder.claim(record)
                 lab = cls(folder, record)
                 undo.callback(lab._destroy)
-                lab._build_network(listener, detach)
-            lab._start_machines(server_config or {}, agent_config or {})
+                startup.build_network(lab, listener, None if detach else lab._held)
+            startup.start_machines(lab, server_config or {}, agent_config or {})
             if public:
                 lab.public()
             undo.pop_all()
@@ -218,6 +193,43 @@ class Lab:
         fields = {"router:external": True, "is_default": True, **_on("public", "flat")}
         return self.network(*outside.CIDRS, subnet={"enable_dhcp": False}, name="public", **fields)
 
+    def router(self, *networks: Json, **fields: Any) -> Json:
+        """Make a router between `public` and each subnet of these networks that has a gateway."""
+        outward = {"external_gateway_info": {"network_id": self.public()["id"]}}
+        with ExitStack() as undo:
+            router = self.api.create("router", outward | fields)
+            undo.callback(if_possible, self.api.delete, "router", router["id"])
+
+            def change(verb: str, subnet: Json) -> None:
+                path = f"/routers/{router['id']}/{verb}_router_interface"
+                self.api.request("PUT", path, {"subnet_id": subnet["id"]}, reply=dict)
+
+            for network in networks:
+                for subnet in self.api.list("subnet", network_id=network["id"]):
+                    if subnet["gateway_ip"]:
+                        change("add", subnet)
+                        undo.callback(if_possible, change, "remove", subnet)
+            undo.pop_all()
+        return router
+
+    def floating_ip(self, guest: AnyGuest, seconds: float = WIRING_SECONDS) -> str:
+        """The guest's floating IP, which is made if need be. It returns once that is ACTIVE."""
+        with ExitStack() as undo:
+            if not (found := self.api.list("floatingip", port_id=guest.port_id)):
+                fields = {"floating_network_id": self.public()["id"], "port_id": guest.port_id}
+                found = [self.api.create("floatingip", fields)]
+                undo.callback(if_possible, self.api.delete, "floatingip", found[0]["id"])
+            id, address = found[0]["id"], str(found[0]["floating_ip_address"])
+            if not wait_until(
+                lambda: self.api.get("floatingip", id)["status"] == "ACTIVE", seconds
+            ):
+                raise LabError(
+                    f"{address} is not ACTIVE after {seconds:g} s. See that {guest} is on, and "
+                    "that a host runs its router: `quantum lab status`."
+                )
+            undo.pop_all()
+        return address
+
     def port(self, network: Json, host: Host | None = None, **fields: Any) -> Json:
         """Make a port, and bind it if given a host."""
         binding = {"binding:host_id": host.name} if host else {}
@@ -238,11 +250,10 @@ class Lab:
     ) -> Guest:
         """Boot a guest `on` a network or a port, or on several. A failure leaves nothing."""
         with ExitStack() as undo:
-            folder = self._reserve(name)
-            undo.callback(shutil.rmtree, folder)
-            record = GuestRecord(nics=self._nics(on, host, name, folder, static, undo))
-            record.write(folder)
-            guest = Guest(folder, host, host, record, self.api)
+            boot = Boot(self, self._folder.places, name, undo)
+            record = GuestRecord(nics=boot.nics(on, host, static))
+            record.write(boot.folder)
+            guest = Guest(boot.folder, host, host, record, self.api)
             guest.start(wait=wait, seconds=seconds)
             undo.pop_all()
         return guest
@@ -258,11 +269,10 @@ class Lab:
     ) -> TrunkGuest:
         """Boot a guest that is cabled straight to the trunk. Its port is bound on no host."""
         with ExitStack() as undo:
-            folder = self._reserve(name)
-            undo.callback(shutil.rmtree, folder)
-            record = GuestRecord(nics=self._nics(on, None, name, folder, static, undo))
-            guest = TrunkGuest(folder, self._physical, record, self.api)
-            record.write(folder)
+            boot = Boot(self, self._folder.places, name, undo)
+            record = GuestRecord(nics=boot.nics(on, None, static))
+            guest = TrunkGuest(boot.folder, self._physical, record, self.api)
+            record.write(boot.folder)
             guest.start(wait=wait, seconds=seconds)
             undo.pop_all()
         return guest
@@ -273,9 +283,8 @@ class Lab:
         It has no port on that network. `interfaces[1]` is its side on `public`.
         """
         with ExitStack() as undo:
-            folder = self._reserve(name)
-            undo.callback(shutil.rmtree, folder)
-            outer, inner = self._nics([self.public(), network], None, None, folder, True, undo)
+            boot = Boot(self, self._folder.places, name, undo)
+            outer, inner = boot.nics([self.public(), network], None, static=True)
             self.api.delete("port", inner.vif.port_id)  # It only showed what the network is like.
             gateways = tuple(
                 replace(one, ip_address=one.gateway_ip, gateway_ip=None, host_routes=())
@@ -283,8 +292,8 @@ class Lab:
                 if one.gateway_ip
             )
             record = GuestRecord(nics=(Nic(vif=replace(inner.vif, addresses=gateways)), outer))
-            gateway = TrunkGuest(folder, self._physical, record, self.api)
-            record.write(folder)
+            gateway = TrunkGuest(boot.folder, self._physical, record, self.api)
+            record.write(boot.folder)
             gateway.start()
             undo.callback(gateway.stop)
             gateway.call(linux.sysctl, {"ipv4/ip_forward": 1, "ipv6/conf/all/forwarding": 1})
@@ -292,133 +301,10 @@ class Lab:
             undo.pop_all()
         return gateway
 
-    def _nics(
-        self,
-        on: Json | Sequence[Json],
-        host: Host | None,
-        name: str | None,
-        folder: Path,
-        static: bool,
-        undo: ExitStack,
-    ) -> tuple[Nic, ...]:
-        nics = []
-        for each in [on] if isinstance(on, dict) else on:
-            if owns_port := "mac_address" not in each:
-                fields = {"name": folder.name, "device_id": folder.name}
-                if name and _DNS_LABEL.fullmatch(name.lower()) and "dns_domain" in each:
-                    fields["dns_name"] = name.lower()
-                port = self.port(each, host, **fields)
-                undo.callback(if_possible, self.api.delete, "port", port["id"])
-            else:
-                port = self._bind(each["id"], host, undo)
-            if port["binding:vif_type"] == "binding_failed":
-                raise LabError(f"The port cannot be bound on {host}: {port['status_reason']}")
-            nic = Nic.of(self.api, port["id"], owns_port=owns_port, static=static)
-            nics.append(nic if host else replace(nic, vif=replace(nic.vif, host="", driver="")))
-        return tuple(nics)
-
     def _guest(self, folder: Path, record: GuestRecord) -> AnyGuest:
         if not (name := record.nics[0].vif.host):
             return TrunkGuest(folder, self._physical, record, self.api)
         return Guest(folder, self.host(name), self.host(record.booted_on or name), record, self.api)
-
-    def _reserve(self, name: str | None) -> Path:
-        if name is not None and not _GUEST_NAME.fullmatch(name):
-            raise LabError(
-                f"{shown(name)} cannot name a guest. Use up to 63 letters, digits, dots, hyphens "
-                "and underscores, starting with a letter or a digit."
-            )
-        if name and _RESERVED_NAME.fullmatch(name):
-            raise LabError(f"The lab keeps the name '{name}' for itself. Choose another.")
-        for candidate in [name] if name else (f"guest{n}" for n in itertools.count(1)):
-            with suppress(FileExistsError):
-                (folder := self._folder.places / candidate).mkdir()
-                return folder
-        raise LabError(f"There is already a guest '{name}'. `quantum lab rm {name}` removes it.")
-
-    def _bind(self, port_id: str, host: Host | None, undo: ExitStack) -> Json:
-        users = {nic.port_id: guest for guest in self.guests for nic in guest.interfaces}
-        if user := users.get(port_id):
-            raise LabError(f"The guest {user} has that port. `quantum lab rm {user}` frees it.")
-        if host is None:
-            return self.api.get("port", port_id)
-        before = {"binding:host_id": self.api.get("port", port_id)["binding:host_id"]}
-        port = self.api.update("port", port_id, {"binding:host_id": host.name})
-        undo.callback(if_possible, self.api.update, "port", port_id, before)
-        return port
-
-    def _build_network(self, listener: socket.socket, detach: bool) -> None:
-        with ExitStack() as stack:
-            lifeline = None
-            if not detach:
-                lifeline, held = os.pipe()
-                stack.callback(os.close, lifeline)
-                self._held.callback(os.close, held)
-            self.management.start(lifeline)
-        for switch in self._physical.values():
-            switch.start()
-        address = machines.management_address(machines.RELAY_NUMBER)
-        self.management.ip(f"address add {address}/24 dev management")
-        relay = [*machines.PYTHON, "quantum.lab.relay", self.server.address, str(SERVER_PORT)]
-        Part(self.management, "relay", relay).start(stdin=listener.fileno())
-
-    def _start_machines(self, server_config: Sections, agent_config: Sections) -> None:
-        plugins = dict.fromkeys([self.plugin, *filter(_is_built, _PLUGINS)])
-        server = {
-            "listen": f"{self.server.address}:{SERVER_PORT}",
-            "allow_plain_http": "true",
-            "state_dir": self.server.inside / "state",
-            "plugins": ", ".join(plugins),
-        }
-        own: dict[str, dict[str, Any]] = {
-            "server": server,
-            "metadata": {"address": machines.METADATA_ADDRESS},
-        }
-        enabled = str(server_config.get("server", {}).get("plugins", server["plugins"]))
-        own |= {name: _SETTINGS[name] for name in re.findall(r"\w+", enabled) if name in _SETTINGS}
-        self.server.configure(own, server_config)
-        pool = ThreadPoolExecutor(8)
-        try:
-            serving = pool.submit(self.server.start)
-            starts = [
-                pool.submit(self._start_host, host, serving.result, agent_config)
-                for host in self.hosts
-            ]
-            for start in (serving, *starts):
-                start.result()
-        except BaseException as error:
-            self.management.close()  # Ends the others' waiting.
-            if isinstance(error, ApiError | Unreachable):
-                raise self.server.daemon.failure(f"failed a request ({error})") from error
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def _start_host(self, host: Host, wait_for_server: Callable[[], None], more: Sections) -> None:
-        began = time.monotonic()
-        host.power_on()
-        for part in host.parts[:-1]:
-            part.start()
-        wait_for_server()
-        with Client(self.url, self.token) as api:
-            agent = {
-                "server": f"http://{self.server.address}:{SERVER_PORT}",
-                "token": api.create("token", role="agent", hosts=[host.name])["secret"],
-                "host": host.name,
-                "switch": self.switch,
-                "state_dir": host.inside / "state",
-                "uplinks": "physnet1:eth1, public:eth2",
-                "tunnel_address": host.address,
-                "network_host": str(host in self.network_hosts).lower(),
-                "hypervisor": "netns",
-            }
-            ovs = {"ovs": {"datapath_type": self.datapath}} if self.datapath else {}
-            host.configure({"agent": agent, **ovs}, more)
-            # An agent whose switch does not work tries for ever. How long the server took to
-            # start shows how long a sound agent can need on this machine.
-            host.agent.start(seconds=30 + 10 * (time.monotonic() - began))
-            if not wait_until(lambda: api.list("agent", host=host.name), 30):
-                raise host.agent.failure("did not register")
 
     def _destroy(self) -> None:
         if self.running:

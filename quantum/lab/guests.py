@@ -135,7 +135,7 @@ class TrunkGuest(AnyGuest):
         super().__init__(folder, self._end_of(record.nics[0]), record, api)
 
     def _end_of(self, nic: Nic) -> Place:
-        if (name := nic.vif.segment.physical_network) not in self._switches:
+        if (name := nic.vif.segment.physical_network or "") not in self._switches:
             raise LabError(f"No hardware switch carries the network {nic.vif.network_id}.")
         return self._switches[name]
 

@@ -15,6 +15,9 @@ from quantum.lab.places import Place
 from quantum.lab.processes import wait_until
 
 _ETH_P_ALL = 0x0003
+_ETH_P_IP = 0x0800
+_ETH_P_ARP = 0x0806
+_VXLAN_PORT = 4789
 _ETH_P_EXPERIMENT = 0x88B5
 _SO_RCVBUFFORCE = 33
 _SOL_PACKET = 263
@@ -100,6 +103,37 @@ def _frame(data: bytes, auxiliary: bytes) -> Frame:
     elif body[:2] == b"\x81\x00":
         vlan, body = int.from_bytes(body[2:4]) & 0xFFF, body[4:]
     return Frame(data[6:12].hex(":"), data[:6].hex(":"), vlan, int.from_bytes(body[:2]), body[2:])
+
+
+def tunnelled(frame: Frame) -> Frame | None:
+    """The frame that this one carries by VXLAN over IPv4, with the VNI as its `vlan`."""
+    packet = frame.payload
+    if frame.ethertype != _ETH_P_IP or packet[9] != socket.IPPROTO_UDP:
+        return None
+    if packet[22:24] != _VXLAN_PORT.to_bytes(2):
+        return None
+    return _frame(packet[36:], bytes(20))._replace(vlan=int.from_bytes(packet[32:35]))
+
+
+def arp_replies(source: Place, address: str, sender: str) -> list[str]:
+    """The MAC in each answer to one ARP request from eth0, whose own address is `sender`."""
+    wanted, header = socket.inet_aton(address), bytes.fromhex("0001 0800 06 04")
+    capture = Capture(source, "eth0")
+    with source.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as line, capture:
+        line.bind(("eth0", 0))
+        question = line.getsockname()[4] + socket.inet_aton(sender) + bytes(6) + wanted
+        line.sendto(header + b"\0\1" + question, ("eth0", _ETH_P_ARP, 0, 0, b"\xff" * 6))
+
+        def answers() -> list[str]:
+            return [
+                frame.payload[8:14].hex(":")
+                for frame in capture.read()
+                if frame.payload[:8] == header + b"\0\2" and frame.payload[14:18] == wanted
+            ]
+
+        wait_until(answers, 2)
+        wait_until(lambda: len(answers()) > 1, 0.3)  # A second owner may be slower.
+        return answers()
 
 
 def broadcast(

@@ -14,7 +14,7 @@ import pytest
 
 from quantum.lab.cloud import Lab
 from quantum.lab.errors import LabError
-from tests.lab.users import QUANTUM, User
+from tests.lab.users import QUANTUM, User, guest_ports
 from tests.support.labs import PATIENCE
 from tests.support.waiting import wait_for
 
@@ -33,7 +33,7 @@ def test_boot_uses_the_only_network_and_otherwise_lists_them(lab, user):
     assert "quantum lab network" in user.refused("boot", "a", "--host", "host1")
     red = lab.network("10.0.0.0/24", "fd10::/64", name="red")
     printed = user.run("boot", "a", "--host", "host1").split()
-    (port,) = lab.api.list("port")
+    (port,) = guest_ports(lab)
     assert printed == [ip["ip_address"] for ip in port["fixed_ips"]]
     assert (port["status"], port["binding:host_id"]) == ("ACTIVE", "host1")
 
@@ -53,7 +53,7 @@ def test_rm_deletes_only_the_ports_that_boot_made(lab, user, web):
 
     user.run("rm", "web", "db")
     assert sleeper.wait(PATIENCE) == -signal.SIGKILL
-    assert [port["id"] for port in lab.api.list("port")] == [given["id"]]
+    assert [port["id"] for port in guest_ports(lab)] == [given["id"]]
     for host in lab.hosts:
         assert "tap" not in host.run("ip", "-brief", "link").stdout
         assert host.run("ip", "netns").stdout == ""
@@ -65,7 +65,7 @@ def test_a_boot_that_fails_says_why_and_is_undone(lab, user):
     for choice in ([], ["--port", given["id"]]):
         error = user.refused("boot", "web", "--host", "host1", "--timeout", "1", *choice)
         assert "MTU" in error
-        (port,) = lab.api.list("port")
+        (port,) = guest_ports(lab)
         assert (port["id"], port["binding:host_id"]) == (given["id"], "")
         assert not (lab.folder / "places/web").exists()
         assert "tap" not in lab.hosts[0].run("ip", "-brief", "link").stdout
@@ -91,7 +91,7 @@ def test_a_mistake_is_named_and_changes_nothing(lab, user, web, words, message):
     assert message in user.refused(*words)
     assert lab.guests == [web]
     assert web.running
-    assert len(lab.api.list("port")) == len(lab.api.list("network")) == 1
+    assert len(guest_ports(lab)) == len(lab.api.list("network")) == 1
 
 
 def test_exec_passes_on_streams_arguments_folder_and_status(user, web, tmp_path):
@@ -196,4 +196,4 @@ def test_a_guest_with_a_plugged_nic_does_not_move_and_takes_it_along_when_remove
     with pytest.raises(LabError, match="Unplug those first"):
         guest.move(other)
     guest.remove()
-    assert lab.api.list("port") == []
+    assert guest_ports(lab) == []

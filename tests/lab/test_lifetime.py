@@ -10,7 +10,7 @@ from quantum.lab import kernel
 from quantum.lab.cloud import Lab
 from quantum.lab.errors import LabError
 from quantum.lab.folder import Folder, Record, boot_id
-from tests.lab.users import QUANTUM, User, machine_state
+from tests.lab.users import QUANTUM, User, guest_ports, machine_state
 from tests.support.labs import PATIENCE
 from tests.support.waiting import wait_for
 
@@ -63,7 +63,7 @@ def test_a_second_lab_in_an_awkward_folder_works_and_goes_without_a_trace(lab, n
     assert "no lab" in user.run("down")
     assert "quantum lab up" in user.refused("status")
 
-    assert [port["id"] for port in lab.api.list("port")] == [neighbour.port_id]
+    assert [port["id"] for port in guest_ports(lab)] == [neighbour.port_id]
     assert neighbour.running
 
 
@@ -85,6 +85,7 @@ def test_down_signals_only_the_very_process_that_it_recorded(user, since):
     folder = Folder(user.folder)
     boot = "earlier" if since == "a reboot" else boot_id()
     fields = {"hosts": 1, "switch": "ovs", "datapath": None, "url": "http://127.0.0.1:1"}
+    fields |= {"vlans": True, "plugin": "basic_vlan", "network_hosts": ()}
     folder.claim(Record(**fields, boot_id=boot, folders_made=folder.make()))
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
         stat = Path(f"/proc/{process.pid}/stat").read_text().split(" ")
@@ -134,6 +135,7 @@ def test_an_interrupted_up_leaves_nothing(user):
     [
         (["--hosts", "0"], "1 to 200 hosts"),
         (["--plugin", "basic-vlan"], "Did you mean 'basic_vlan'?"),
+        (["--network-hosts", "host1,host3"], "no host 'host3'"),
         (["--switch", "linuxbridge", "--datapath", "netdev"], "Only Open vSwitch"),
     ],
 )
@@ -146,18 +148,20 @@ def test_the_switch_is_the_first_that_the_kernel_can_run(monkeypatch):
     """No one kernel lacks each thing, so here the probes' answers are made up."""
     monkeypatch.setattr(kernel, "_no_vlans", lambda: None)
     monkeypatch.setattr(kernel, "_no_ovs_module", lambda: None)
-    assert kernel.choose(None, None) == ("linuxbridge", None)
-    assert kernel.choose("ovs", None) == ("ovs", "system")
-    assert kernel.choose(None, "netdev") == ("ovs", "netdev")
+    assert kernel.choose(None, None) == ("linuxbridge", None, True)
+    assert kernel.choose("ovs", None) == ("ovs", "system", True)
+    assert kernel.choose(None, "netdev") == ("ovs", "netdev", True)
 
     monkeypatch.setattr(kernel, "_no_vlans", lambda: "no 8021q")
     monkeypatch.setattr(kernel, "_no_ovs_module", lambda: "no module")
-    assert kernel.choose(None, None) == ("ovs", "netdev")
-    mend = "What works here: --switch ovs --datapath netdev"
-    with pytest.raises(LabError, match=f"no 8021q.\n{mend}"):
-        kernel.choose("linuxbridge", None)
+    assert kernel.choose(None, None) == ("ovs", "netdev", True)
+    assert kernel.choose("linuxbridge", None) == ("linuxbridge", None, False)
+    mend = "What works here: --switch linuxbridge, or --switch ovs --datapath netdev"
     with pytest.raises(LabError, match=f"no module.\n{mend}"):
         kernel.choose("ovs", "system")
+
+    monkeypatch.setattr(kernel, "_no_taps", lambda: "no tun")
+    assert kernel.choose(None, None) == ("linuxbridge", None, False)
 
 
 def test_a_user_who_is_not_root_is_told_what_to_run(user):

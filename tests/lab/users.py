@@ -63,6 +63,10 @@ class User:
         return found
 
 
+def guest_ports(lab):
+    return [port for port in lab.api.list("port") if port["device_owner"] != "network:dhcp"]
+
+
 def machine_state():
     """The parts of this machine that a lab must leave as they are."""
     commands = ["ip -o link", "ip route show table all", "ip netns", "nft -s list ruleset"]
@@ -70,5 +74,6 @@ def machine_state():
     return [
         *(re.sub(r"expires \S+", "", output) for output in outputs),
         Path("/proc/self/mounts").read_text(),
+        Path("/etc/resolv.conf").read_text() if Path("/etc/resolv.conf").exists() else "",
         os.uname().nodename,
     ]
