@@ -65,7 +65,9 @@ class Frame(NamedTuple):
 class Capture:
     """Within a `with` block, gathers the frames that cross a device, in both directions."""
 
-    def __init__(self, place: Place, device: str) -> None:
+    def __init__(self, place: Place, device: str, *, entering: bool = False) -> None:
+        """With `entering`, only those that the device receives."""
+        self._entering = entering
         self._place = place
         self._device = device
         self._frames: list[Frame] = []
@@ -89,8 +91,9 @@ class Capture:
         """All the frames so far."""
         with suppress(BlockingIOError):
             while True:
-                data, notes, _, _ = self._socket.recvmsg(1 << 16, 64)
-                self._frames.append(_frame(data, notes[0][2]))
+                data, notes, _, (_, _, kind, *_) = self._socket.recvmsg(1 << 16, 64)
+                if not (self._entering and kind == socket.PACKET_OUTGOING):
+                    self._frames.append(_frame(data, notes[0][2]))
         return self._frames
 
 

@@ -175,6 +175,8 @@ def test_a_failed_plug_leaves_nothing(host):
         ("nobody", "no network namespace 'nobody'"),
         ("../netns/guest", "neither a namespace's name nor"),
         ("", "neither a namespace's name nor"),
+        ("quantum-dhcp-1", "kept for the agent's"),
+        ("/run/netns/../netns/quantum-router-1", "kept for the agent's"),
         ("/proc/1/ns/uts", "not a network namespace"),
         ("/dev/null", "not a network namespace"),
     ],

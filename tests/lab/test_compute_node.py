@@ -5,6 +5,7 @@ import uuid
 from pathlib import Path
 
 from quantum.lab.machines import SERVER_PORT
+from tests.lab.users import guest_ports
 from tests.support.libvirt import Domain, Libvirtd
 from tests.support.waiting import wait_for
 
@@ -25,17 +26,15 @@ def test_the_example_starts_a_guest_after_a_crash_and_unplugs_it(new_lab, tmp_pa
 
         host.agent.stop()
         with host.popen(*start) as crashing:
-            (port,) = wait_for(lambda: lab.api.list("port"), "the example to make its port")
+            (port,) = wait_for(lambda: guest_ports(lab), "the example to make its port")
             crashing.kill()
         assert libvirtd.virsh("list", "--name") == ""
         host.agent.start()
 
         for _ in range(2):
             assert host.run(*start).stdout.split() == ["10.0.0.2"]
-            assert [(p["id"], p["status"]) for p in lab.api.list("port")] == [
-                (port["id"], "ACTIVE")
-            ]
+            assert [(p["id"], p["status"]) for p in guest_ports(lab)] == [(port["id"], "ACTIVE")]
         assert list(guest.nics()) == [port["mac_address"]]
 
         host.run(*example, "unplug", host.name, "vm")
-        assert (guest.macs(), lab.api.list("port")) == ([], [])
+        assert (guest.macs(), guest_ports(lab)) == ([], [])

@@ -4,6 +4,7 @@ import socket
 import struct
 
 from quantum.lab.probes import Capture
+from tests.lab.users import guest_ports
 from tests.support.esx import Vsphere
 from tests.support.labs import PATIENCE
 from tests.support.libvirt import Libvirtd
@@ -55,4 +56,4 @@ def test_all_three_get_the_same_vlan(new_lab, xen, tmp_path):
         assert vlans_that_reach(lab, host, vifs[0]["device"]) == {vlan}
         assert on_xen.link(vifs[1]["mac_address"]) == (vlan, True)
         assert on_esx.link(vifs[2]["mac_address"]) == (vlan, True)
-        assert [port["status"] for port in lab.api.list("port")] == ["ACTIVE"] * 3
+        assert [port["status"] for port in guest_ports(lab)] == ["ACTIVE"] * 3
