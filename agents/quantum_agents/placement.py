@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from ipaddress import IPv4Network, collapse_addresses
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -89,6 +90,8 @@ def unusable(networks: Mapping[str, HostNetwork], types: Collection[str]) -> dic
             )
         elif segment.network_type == "vlan" and not 1 <= (segment.segmentation_id or 0) <= 4094:
             reasons[network.id] = f"The network's VLAN, {segment.segmentation_id}, is not 1-4094."
+        elif segment.network_type == "vxlan" and not 0 < (segment.segmentation_id or 0) < 1 << 24:
+            reasons[network.id] = f"The network's VXLAN id, {segment.segmentation_id}, is invalid."
         elif not _SEGMENT_BRIDGE.fullmatch(segment.bridge):
             reasons[network.id] = f"The id of the network's segment, {segment.id!r}, is no UUID."
     return reasons
@@ -179,9 +182,16 @@ def place(
                 mtu=network.mtu,
                 hearsay=winner.name in hearsay,
                 divert_to=port.divert_to,
-                subnets=tuple(each.cidr for each in network.subnets) if port.divert_to else (),
+                undiverted=_undiverted(network) if port.divert_to else (),
+                resident=port.active,
             )
     return placement
+
+
+def _undiverted(network: HostNetwork) -> tuple[str, ...]:
+    cidrs = [subnet.cidr for subnet in network.subnets if subnet.ip_version == 4]
+    cidrs += filter(None, [network.metadata_address])
+    return tuple(map(str, collapse_addresses(map(IPv4Network, cidrs))))
 
 
 def _matches(device: Device, ports: Index[HostPort]) -> set[str]:
@@ -212,12 +222,24 @@ def _objection(device: Device, ports: list[HostPort], networks: Mapping[str, Hos
     if len(ports) > 1:
         return f"matches several ports ({', '.join(port.id for port in ports)}), so it gets none"
     network = networks.get(ports[0].segment_id)
-    if network and device.segment_bridge not in ("", network.segment.bridge):
+    if network and not _may_be_on(device, network):
+        home = network.segment.bridge
+        if network.segment.network_type == "flat":
+            home = f"the bridge of {network.segment.physical_network}"
         return (
             f"is on {device.segment_bridge}, another network's bridge. "
-            f"Port {ports[0].id} belongs on {network.segment.bridge}"
+            f"Port {ports[0].id} belongs on {home}"
         )
     return ""
+
+
+def _may_be_on(device: Device, network: HostNetwork) -> bool:
+    segment = network.segment
+    if device.segment_bridge in ("", segment.bridge):
+        return True
+    if network.host_bridge:
+        return device.segment_bridge == network.host_bridge.name
+    return segment.network_type == "flat" and device.physical_network == segment.physical_network
 
 
 def closed(

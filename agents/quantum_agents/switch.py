@@ -10,6 +10,9 @@ from quantum import model
 from quantum.errors import QuantumError
 from quantum.model.hoststate import HostNetwork, Peer
 
+HEARTBEAT_PREFIX = "0e:51:48"
+"""Frames from a MAC that starts so pass only between legs. No guest can send or hear one."""
+
 
 class SwitchUnavailable(QuantumError):
     """The switch cannot be read or changed just now. It says nothing of what is wired."""
@@ -40,6 +43,8 @@ class Device(Struct, frozen=True, kw_only=True):
     """Whether it is on one of the switch's bridges."""
     segment_bridge: str = ""
     """That bridge, on a switch that has one for each segment."""
+    physical_network: str = ""
+    """The one whose uplink that bridge is, if it is the operator's."""
     barred: str = ""
     """Why it must not be wired, as words that follow its name."""
 
@@ -55,8 +60,11 @@ class Wiring(Struct, frozen=True, kw_only=True):
     leg: bool = False
     """It is a service's, not a guest's. Its `mac_address`, if it has one, is pinned to it."""
     divert_to: str = ""
-    """The MAC that is to get the guest's unicast IPv4 frames for addresses outside `subnets`."""
-    subnets: tuple[str, ...] = ()
+    """The MAC that is to get the guest's unicast IPv4 frames for addresses not `undiverted`."""
+    undiverted: tuple[str, ...] = ()
+    """IPv4 CIDRs that do not overlap."""
+    resident: bool = True
+    """Whether the guest runs here, so that a frame from elsewhere with its MAC is forged."""
 
 
 class Changes(Struct, frozen=True, kw_only=True):

@@ -16,10 +16,10 @@ def test_an_interrupted_listing_is_taken_again(monkeypatch):
     whole = [b"first", b"second", b"third"]
     replies = [INTERRUPTED, [*((RTM_NEWLINK, 0, message) for message in whole), DONE]]
     monkeypatch.setattr(links, "_receive", lambda source: replies.pop(0))
-    assert links._dump(RTM_GETLINK, ifinfmsg()) == whole
+    assert links.dump(RTM_GETLINK, ifinfmsg()) == whole
 
 
 def test_a_listing_that_is_always_interrupted_is_no_listing(monkeypatch):
     monkeypatch.setattr(links, "_receive", lambda source: INTERRUPTED)
     with pytest.raises(SwitchUnavailable, match="too fast"):
-        links._dump(RTM_GETLINK, ifinfmsg())
+        links.dump(RTM_GETLINK, ifinfmsg())

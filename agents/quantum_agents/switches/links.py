@@ -6,9 +6,10 @@ import os
 import socket
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from ipaddress import ip_address
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,17 +28,11 @@ _SUBJECT = struct.Struct("=BxxBi")  # Family, an address's scope, and the device
 _GROUPS = rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 _SCOPE_LINK = 253
 _WITH_BRIDGE_VLANS = 4  # RTEXT_FILTER_BRVLAN_COMPRESSED, the form that events have.
-_NTF_MASTER = 4
 _DUMP_TRIES = 10
 _SO_RCVBUFFORCE = 33
 _EVENT_BYTES = 1 << 20  # Some 900 events. The default overflows when ten guests start at once.
 
-GATED = {
-    "br_vlan_filtering": 1,
-    "br_vlan_default_pvid": 0,
-    # Unless a bridge forwards LLDP's address, it hands the host all that is sent there, unfiltered.
-    "br_group_fwd_mask": 1 << 0x0E,
-}
+GATED = {"br_vlan_filtering": 1, "br_vlan_default_pvid": 0}
 """The settings of a bridge that passes nothing for a new port."""
 
 
@@ -47,6 +42,13 @@ class LinkError(Exception):
     def __init__(self, doing: str, code: int) -> None:
         super().__init__(f"Cannot {doing}: {os.strerror(code)}.")
         self.code = code
+
+
+class Tunnel(NamedTuple):
+    vni: int
+    local: str
+    port: int
+    learning: bool
 
 
 class Link(Struct, frozen=True, kw_only=True):
@@ -61,8 +63,10 @@ class Link(Struct, frozen=True, kw_only=True):
     master: int = 0
     group: int = 0
     alias: str = ""
-    addressed: bool = False
-    """Whether the host has an address on it, other than a link-local one."""
+    addresses: frozenset[str] = frozenset()
+    """The host's on it, less link-local ones."""
+    tunnel: Tunnel | None = None
+    """Of a VXLAN device."""
     vlan: tuple[int, int] | None = None
     """Of a VLAN device: its parent's index, and its tag."""
     gated: bool = False
@@ -70,12 +74,17 @@ class Link(Struct, frozen=True, kw_only=True):
     bridge_vlans: frozenset[int] = frozenset()
     """Of a bridge's port: the VLANs that it has there."""
 
+    @property
+    def addressed(self) -> bool:
+        return bool(self.addresses)
+
 
 class Links:
     def __init__(self) -> None:
         self.by_index: dict[int, Link] = {}
         self.by_name: dict[str, Link] = {}
         self._by_kind: dict[str, set[int]] = defaultdict(set)
+        self._by_group: dict[int, set[int]] = defaultdict(set)
         self._changed: list[Link] = []
         self._touched: set[int] = set()
         self._stale = True
@@ -95,6 +104,9 @@ class Links:
 
     def of_kind(self, kind: str) -> list[Link]:
         return [self.by_index[index] for index in self._by_kind[kind]]
+
+    def in_group(self, group: int) -> list[Link]:
+        return [self.by_index[index] for index in self._by_group[group]]
 
     def take_changes(self) -> list[Link]:
         """Each device that has changed since the last call, both as it was and as it is."""
@@ -130,14 +142,14 @@ class Links:
         while self._touched:
             self._reread(self._touched.pop())
         if readdressed:
-            addressed = _addressed()
+            addresses = _addresses()
             for link in list(self.by_index.values()):
-                if link.addressed != (link.index in addressed):
-                    self._put(link.index, replace(link, addressed=not link.addressed))
+                if link.addresses != addresses[link.index]:
+                    self._put(link.index, replace(link, addresses=addresses[link.index]))
         self._stale = False
 
     def add(self, name: str, kind: str, **attributes: Any) -> Link:
-        self._call(f"make {name}", "link", "add", ifname=name, kind=kind, **attributes)
+        self.call(f"make {name}", "link", "add", ifname=name, kind=kind, **attributes)
         self.catch_up()
         if name not in self.by_name:
             raise LinkError(f"make {name}", errno.ENODEV)
@@ -149,33 +161,34 @@ class Links:
         if not link.up and "state" not in attributes:  # Most changes to it raise no event.
             self._touched.add(link.index)
         doing = f"set {', '.join(attributes)} of {link.name}"
-        self._call(doing, "link", "set", index=link.index, **attributes)
+        self.call(doing, "link", "set", index=link.index, **attributes)
 
     def remove(self, link: Link) -> None:
         try:
-            self._call(f"delete {link.name}", "link", "del", index=link.index)
+            self.call(f"delete {link.name}", "link", "del", index=link.index)
         except LinkError as error:
             if error.code != errno.ENODEV:
                 raise
+
+    def remove_all(self, links: Iterable[Link]) -> list[str]:
+        """Returns why any could not be removed."""
+        failures = []
+        for link in links:
+            try:
+                self.remove(link)
+            except LinkError as error:
+                failures.append(str(error))
+        return failures
 
     def set_bridge_vlan(self, link: Link, vlan: int, *, member: bool) -> None:
         """Make a bridge's port an untagged member of one of its VLANs, or not a member."""
         info = {"vid": vlan, "flags": ["pvid", "untagged"]} if member else {"vid": vlan}
         doing = f"{'open' if member else 'close'} {link.name} on its bridge"
-        self._call(
+        self.call(
             doing, "vlan_filter", "add" if member else "del", index=link.index, vlan_info=info
         )
 
-    def forget_mac(self, link: Link, mac_address: str, vlan: int) -> None:
-        """Make a bridge unlearn that a MAC is behind this port of it."""
-        entry = {"ifindex": link.index, "lladdr": mac_address, "vlan": vlan, "flags": _NTF_MASTER}
-        try:
-            self._call(f"forget {mac_address} on {link.name}", "fdb", "del", **entry)
-        except LinkError as error:
-            if error.code != errno.ENOENT:
-                raise
-
-    def _call(self, doing: str, method: str, verb: str, **arguments: Any) -> None:
+    def call(self, doing: str, method: str, verb: str, **arguments: Any) -> None:
         log.debug("%s %s %s", method, verb, arguments)
         try:
             getattr(self._requests, method)(verb, **arguments)
@@ -196,19 +209,19 @@ class Links:
                 self._stale = True
 
     def _rescan(self) -> None:
-        raw_links = _dump(rtnl.RTM_GETLINK, ifinfmsg())
+        raw_links = dump(rtnl.RTM_GETLINK, ifinfmsg())
         request = ifinfmsg()
         request["family"] = socket.AF_BRIDGE
         request["attrs"] = [("IFLA_EXT_MASK", _WITH_BRIDGE_VLANS)]
-        raw_ports = _dump(rtnl.RTM_GETLINK, request)
-        addressed = _addressed()
+        raw_ports = dump(rtnl.RTM_GETLINK, request)
+        addresses = _addresses()
         vlans = {port["index"]: _vlans(port) for port in map(_decoded, raw_ports)}
         found = {link.index: link for link in (_link(_decoded(raw), None) for raw in raw_links)}
         for index in self.by_index.keys() - found.keys():
             self._put(index, None)
         for index, link in found.items():
             bridge_vlans = vlans.get(index, frozenset())
-            self._put(index, replace(link, addressed=index in addressed, bridge_vlans=bridge_vlans))
+            self._put(index, replace(link, addresses=addresses[index], bridge_vlans=bridge_vlans))
 
     def _reread(self, index: int) -> None:
         with suppress(NetlinkError):  # If it has gone, an event will say so.
@@ -222,12 +235,14 @@ class Links:
         if old:
             del self.by_index[index]
             self._by_kind[old.kind].discard(index)
+            self._by_group[old.group].discard(index)
             if self.by_name.get(old.name) is old:
                 del self.by_name[old.name]
             self._changed.append(old)
         if link:
             self.by_index[index] = self.by_name[link.name] = link
             self._by_kind[link.kind].add(index)
+            self._by_group[link.group].add(index)
             self._changed.append(link)
 
 
@@ -245,7 +260,7 @@ def _receive(source: socket.socket) -> Iterator[tuple[int, int, bytes]]:
         offset += (length + 3) & ~3
 
 
-def _dump(kind: int, request: Any) -> list[bytes]:
+def dump(kind: int, request: Any) -> list[bytes]:
     """A whole listing. One that a change interrupted may lack devices, so it is never returned."""
     request["header"].update(type=kind, flags=nl.NLM_F_REQUEST | nl.NLM_F_DUMP)
     request.encode()
@@ -273,10 +288,15 @@ def _dump_once(request: bytes) -> list[bytes] | None:
                 messages.append(message)
 
 
-def _addressed() -> set[int]:
-    messages = _dump(rtnl.RTM_GETADDR, ifaddrmsg())
-    subjects = (_SUBJECT.unpack_from(message, _HEADER.size) for message in messages)
-    return {index for _, scope, index in subjects if scope < _SCOPE_LINK}
+def _addresses() -> defaultdict[int, frozenset[str]]:
+    found: defaultdict[int, frozenset[str]] = defaultdict(frozenset)
+    for raw in dump(rtnl.RTM_GETADDR, ifaddrmsg()):
+        family, scope, index = _SUBJECT.unpack_from(raw, _HEADER.size)
+        if scope < _SCOPE_LINK and family in (socket.AF_INET, socket.AF_INET6):
+            (message := ifaddrmsg(raw)).decode()
+            address = message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS")
+            found[index] |= {str(ip_address(address))}
+    return found
 
 
 def _decoded(raw: bytes) -> Any:
@@ -288,10 +308,16 @@ def _decoded(raw: bytes) -> Any:
 def _link(message: Any, old: Link | None) -> Link:
     info = message.get_attr("IFLA_LINKINFO")
     kind = _text(info and info.get_attr("IFLA_INFO_KIND"))
-    data = info.get_attr("IFLA_INFO_DATA") if kind in ("vlan", "bridge") else None
-    vlan, gated = None, False
+    data = info.get_attr("IFLA_INFO_DATA") if kind in ("vlan", "bridge", "vxlan") else None
+    vlan, gated, tunnel = None, False, None
     if data and kind == "bridge":
         gated = all(data.get_attr(f"IFLA_{key.upper()}") == value for key, value in GATED.items())
+    elif data and kind == "vxlan":
+        vni, four, six, port, learning = (
+            data.get_attr(f"IFLA_VXLAN_{key}")
+            for key in ("ID", "LOCAL", "LOCAL6", "PORT", "LEARNING")
+        )
+        tunnel = Tunnel(vni, four or six or "", port, bool(learning))
     elif data and message.get_attr("IFLA_LINK_NETNSID") is None:
         vlan = message.get_attr("IFLA_LINK"), data.get_attr("IFLA_VLAN_ID")
     master = message.get_attr("IFLA_MASTER") or 0
@@ -307,7 +333,8 @@ def _link(message: Any, old: Link | None) -> Link:
         master=master,
         group=message.get_attr("IFLA_GROUP"),
         alias=_text(message.get_attr("IFLA_IFALIAS")),
-        addressed=bool(old and old.addressed),
+        addresses=old.addresses if old else frozenset(),
+        tunnel=tunnel,
         vlan=vlan,
         gated=gated,
         bridge_vlans=old.bridge_vlans if old and old.master == master else frozenset(),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from quantum.errors import ConfigError
+from quantum.model import Segment
 from quantum.model.hoststate import HostNetwork
 from quantum_agents.placement import PORT_TAP
 from quantum_agents.service import LEG_NAME
@@ -15,19 +16,38 @@ from quantum_agents.switch import Device, Wiring
 from quantum_agents.switches import programs
 from quantum_agents.switches.frames import Ears
 from quantum_agents.switches.links import Link, LinkError, Links
-from quantum_agents.switches.shield import PORT_GROUP, Shield, disable_ip, hush
+from quantum_agents.switches.shield import BRIDGE_GROUP, PORT_GROUP, disable_ip, hush
 
 _ALIAS = "quantum:"
 _HEARSAY = ":heard"
 _RANDOM = "1"  # NET_ADDR_RANDOM: the kernel made the MAC up.
 _GUEST_KINDS = ("tun", "veth")
 _CAP_NET_ADMIN = 12
-_OWN_NAME = re.compile(r"q[bv][0-9a-f]{12}")
+_OWN_NAME = re.compile(r"q[bvxop][0-9a-f]{12}")
+_NAMEABLE = re.compile(r"[\w.+@=~#-]+", re.ASCII)
 
 
 def is_own(link: Link, group: int) -> bool:
     """Whether the agent made this device. The group is set by the same call that makes it."""
     return link.group == group and bool(_OWN_NAME.fullmatch(link.name))
+
+
+def own_name(prefix: str, segment: Segment) -> str:
+    return prefix + segment.bridge[2:]
+
+
+def bridge_name(own: Link) -> str:
+    """`Segment.bridge` of the segment that one of the agent's devices was made for."""
+    return "qb" + own.name[2:]
+
+
+def is_nameable(name: str) -> bool:
+    """Whether a device's name is only a name when it is put in a rule."""
+    return bool(_NAMEABLE.fullmatch(name))
+
+
+def metadata_addresses(networks: Mapping[str, HostNetwork]) -> set[str]:
+    return {network.metadata_address for network in networks.values()} - {""}
 
 
 def _is_anonymous(link: Link) -> bool:
@@ -43,11 +63,10 @@ def _is_anonymous(link: Link) -> bool:
 
 
 class Local:
-    def __init__(self, uplinks: Mapping[str, str], shield: Shield) -> None:
+    def __init__(self, uplinks: Mapping[str, str]) -> None:
         self.links = Links()
         self.ears = Ears()
-        self.shield = shield
-        self._uplinks = uplinks
+        self.uplinks = uplinks
 
     def start(self) -> None:
         status = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
@@ -72,7 +91,16 @@ class Local:
         return {present[index].name for index in self.ears.catch_up(present)}
 
     def concerns_fabric(self, link: Link) -> bool:
-        return link.name in self._uplinks.values() or link.kind == "vlan"
+        own = _OWN_NAME.fullmatch(link.name)
+        return bool(own or link.name in self.uplinks.values() or link.kind in ("vlan", "bridge"))
+
+    def own_devices(self) -> list[Link]:
+        """All that the agent has made for segments, with the bridges last."""
+        trunks = self.links.of_kind("vlan") + self.links.of_kind("vxlan")
+        return [
+            *(link for link in trunks if is_own(link, PORT_GROUP)),
+            *(link for link in self.links.of_kind("bridge") if is_own(link, BRIDGE_GROUP)),
+        ]
 
     def device(self, link: Link, *, attached: bool, owner: str | None) -> Device | None:
         """A link as a possible guest's NIC. `owner` names a bridge of someone else that has it."""
@@ -93,7 +121,7 @@ class Local:
 
     def bar(self, link: Link) -> str:
         """Why a device cannot be a guest's. Users choose MACs, so a match alone proves little."""
-        if link.name in self._uplinks.values():
+        if link.name in self.uplinks.values():
             return "is an uplink"
         if link.kind not in _GUEST_KINDS:
             return "is neither a tap nor a veth"
@@ -101,12 +129,12 @@ class Local:
             return "has an address of the host's. Remove that if it is a guest's device"
         return ""
 
-    def prepare(self, link: Link, wiring: Wiring) -> bool:
+    def prepare(self, link: Link, wiring: Wiring, mtu: int = 0) -> bool:
         """Ready a device for its port, short of attaching it. True if it already was."""
         self.ears.ignore(link.index)
         alias = _ALIAS + wiring.port_id + _HEARSAY * wiring.hearsay
         more = {} if link.alias == alias else {"ifalias": alias}
-        return self.hush(link, PORT_GROUP, wiring.mtu, **more)
+        return self.hush(link, PORT_GROUP, mtu or wiring.mtu, **more)
 
     def quarantine(self, link: Link, iface_id: str = "") -> None:
         if not self.bar(link):
@@ -135,7 +163,7 @@ class Local:
         `objections` holds the switch's own reasons to refuse a device, by its name.
         """
         refusals, warnings = {}, []
-        for physical_network, name in self._uplinks.items():
+        for physical_network, name in self.uplinks.items():
             link = self.links.by_name.get(name)
             subject = f"The uplink {name} for {physical_network}"
             if link is None:
@@ -170,15 +198,25 @@ class Local:
         """The uplink that is to carry a network, if any may, and what is wrong, if anything."""
         physical_network = network.segment.physical_network or ""
         vlan = network.segment.segmentation_id or 0
-        if physical_network not in self._uplinks:
+        if made := network.host_bridge:
+            if made.interface in self.uplinks.values():
+                return None, (
+                    f"{made.interface} is to be a part of {made.name}, so it cannot be an uplink "
+                    f"too. Name {made.name} in [agent] uplinks instead."
+                )
+            uplink = self.links.by_name.get(made.name)
+            if uplink is None or uplink.kind != "bridge":
+                return None, f"The bridge {made.name} has not been made on this host yet."
+        elif physical_network not in self.uplinks:
             return (
                 None,
                 f"This host has no uplink for {physical_network}. Add one to [agent] uplinks.",
             )
-        uplink = self.links.by_name.get(self._uplinks[physical_network])
-        if physical_network in refusals or uplink is None:
-            return None, refusals.get(physical_network, "The uplink has just gone.")
-        if taken := host_vlans.get((uplink.index, vlan)):
+        else:
+            uplink = self.links.by_name.get(self.uplinks[physical_network])
+            if physical_network in refusals or uplink is None:
+                return None, refusals.get(physical_network, "The uplink has just gone.")
+        if vlan and (taken := host_vlans.get((uplink.index, vlan))):
             return None, (
                 f"VLAN {vlan} on {uplink.name} is the host's own, by the device {taken.name}. "
                 "Give the network another VLAN, or delete that device."
@@ -188,4 +226,7 @@ class Local:
                 f"The network's MTU, {network.mtu}, is above the {uplink.mtu} of its uplink "
                 f"{uplink.name}. Raise the uplink's, or lower the network's."
             )
+        # A bridge may have no carrier only because it has no guest yet.
+        if not uplink.carrier and uplink.kind != "bridge":
+            return uplink, f"The uplink {uplink.name} has no carrier."
         return uplink, ""

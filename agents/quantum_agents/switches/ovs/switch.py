@@ -32,16 +32,24 @@ from quantum_agents.switch import (
     Wiring,
 )
 from quantum_agents.switches import frames, programs
+from quantum_agents.switches.firewalls import Firewalls
 from quantum_agents.switches.links import Link, LinkError
-from quantum_agents.switches.local import Local
+from quantum_agents.switches.local import Local, bridge_name, is_own, metadata_addresses
+from quantum_agents.switches.nftables import Table
 from quantum_agents.switches.ovs import pipeline
 from quantum_agents.switches.ovs.database import Attachment, Database, Interface, Refused
 from quantum_agents.switches.ovs.openflow import OpenFlow
-from quantum_agents.switches.shield import Shield
+from quantum_agents.switches.ovs.patches import Patches, patch_name
+from quantum_agents.switches.shield import PORT_GROUP
+from quantum_agents.switches.tunnels import Tunnels
 
 _NUMBERS = range(32768, 65280)
 _SOCKET_PATH_BYTES = 107
 _START_SECONDS = 3  # How long ovs-vswitchd may take over a bridge before that is a problem.
+_SHIELD = f"""
+    chain to_host {{ type filter hook prerouting priority -450; iifgroup {PORT_GROUP} drop; }}
+    chain from_host {{ type filter hook output priority -450; oifgroup {PORT_GROUP} drop; }}
+"""
 
 
 def _run_dir() -> Path:
@@ -67,15 +75,18 @@ class OpenVSwitch(Switch):
                 raise ValueError("run_dir is too long for a socket's path. Name a short link to it")
 
     settings: Settings
-    network_types = frozenset({"vlan"})
+    network_types = frozenset({"flat", "vlan", "vxlan"})
 
     def __init__(
         self, settings: Settings, uplinks: Mapping[str, str], tunnel_address: str = ""
     ) -> None:
         super().__init__(settings, uplinks, tunnel_address)
         self._bridge = str(settings.bridge)
-        self._local = Local(uplinks, Shield("inet", "prerouting"))
+        self._local = Local(uplinks)
         self._links = self._local.links
+        self._shield = Table("inet", "quantum_shield", _SHIELD)
+        self._tunnels = Tunnels(self._local, tunnel_address)
+        self._patches = Patches(self._local, userspace=settings.datapath_type == "netdev")
         self._database = Database(settings.run_dir / "db.sock", self._bridge)
         self._openflow = OpenFlow(settings.run_dir / f"{self._bridge}.mgmt")
         self._layout = pipeline.Layout()
@@ -83,6 +94,8 @@ class OpenVSwitch(Switch):
         self._numbers: dict[str, int] = {}
         """The port number that each guest device's flows name."""
         self._turns = _in_turn()
+        self._firewalls = Firewalls()
+        self._trunks: set[str] = set()
 
     def offer(self) -> Offer:
         details = {"datapath_type": self.settings.datapath_type, "ovs_hybrid_plug": False}
@@ -101,7 +114,9 @@ class OpenVSwitch(Switch):
         poller.block()
 
     def audit(self) -> None:
-        self._local.shield.audit()
+        self._shield.audit()
+        self._tunnels.audit()
+        self._firewalls.audit()
         self._openflow.audit(self._layout)
 
     def observe(self) -> Changes:
@@ -110,9 +125,11 @@ class OpenVSwitch(Switch):
         self._ensure_bridge()
         links = self._links.take_changes()
         names = self._database.take_changes() | {link.name for link in links}
-        fabric = not (self._openflow.in_step and self._local.shield.raised)
+        fabric = not (self._openflow.in_step and self._shield.raised)
+        fabric |= self._tunnels.damaged or self._firewalls.changed
+        fabric |= any(map(self._tunnels.concerns, links))
         fabric |= any(map(self._local.concerns_fabric, links))
-        fabric |= not names.isdisjoint(self.uplinks.values())
+        fabric |= not names.isdisjoint([*self.uplinks.values(), *self._trunks])
         names |= self._local.newly_heard()
         devices: dict[str, Device | None] = {}
         for name in names:
@@ -125,9 +142,11 @@ class OpenVSwitch(Switch):
         return Changes(devices=devices, fabric=fabric)
 
     def apply(self, plan: Plan) -> Outcome:
-        self._local.shield.ensure()
+        self._shield.commit()
+        self._tunnels.note(plan.peers)
         attachments: dict[str, Attachment | None] = {}
         fabric = None if plan.networks is None else self._carry(plan.networks, attachments)
+        self._tunnels.commit()
         wired, failures = set(), {}
         ready: list[Link] = []
         for name in plan.devices:  # All go before any comes, as a number may have changed hands.
@@ -178,7 +197,7 @@ class OpenVSwitch(Switch):
         if row and row.here and row.type:
             barred = f"is an Open vSwitch port of type {row.type}, not a tap or a veth"
             return Device(name=name, iface_id=row.iface_id, attached=True, barred=barred)
-        if link is None:
+        if link is None or is_own(link, PORT_GROUP):
             return None
         master = self._foreign_master(link)
         owner = master.name if master else None
@@ -194,7 +213,7 @@ class OpenVSwitch(Switch):
     def _wire(self, link: Link, wiring: Wiring, attachments: dict[str, Attachment | None]) -> bool:
         """True if the device is already on the bridge, with its number."""
         number = self._numbers[link.name] = self._number(link, "guest", attachments)
-        self._layout.set_guest(number, pipeline.key(wiring.segment))
+        self._layout.set_guest(number, wiring)
         return self._database.holders.get(number) == link.name
 
     def _number(self, link: Link, role: str, attachments: dict[str, Attachment | None]) -> int:
@@ -220,22 +239,36 @@ class OpenVSwitch(Switch):
         present = list(filter(None, map(self._links.by_name.get, self.uplinks.values())))
         objections = {link.name: why for link in present if (why := self._objection(link))}
         refusals, problems = self._local.raise_uplinks(objections)
-        numbers = {
-            link.name: self._number(link, "uplink", attachments)
-            for link in present
-            if link.name not in objections
-        }
+        host_vlans = self._local.host_vlans()
+        ways = self._tunnels.carry(networks.values())
+        shared = set()
+        for id, network in networks.items():
+            way, fault = ways[id] = ways.get(id) or self._local.trunk(network, refusals, host_vlans)
+            if way and way.kind == "bridge":
+                shared.add(way.name)
+                try:
+                    ways[id] = self._patches.ensure(patch_name(network.segment, way), way), fault
+                except LinkError as error:
+                    ways[id] = None, str(error)
+        ports = {way.name: way for way, _ in ways.values() if way}
+        problems += self._patches.keep(ports) + self._tunnels.problems()
+        problems += self._firewalls.problems(shared)
+        for link in present:
+            if link.name not in objections and link.kind != "bridge":
+                ports[link.name] = link
+        numbers = {name: self._number(link, "uplink", attachments) for name, link in ports.items()}
+        self._trunks = set(numbers)
         for old in self._database.interfaces.values():
             if old.here and old.role == "uplink" and old.name not in numbers:
                 attachments[old.name] = None
         trunks: dict[int, tuple[int, int] | None] = {}
         faults = {}
-        host_vlans = self._local.host_vlans()
         for network in networks.values():
-            uplink, fault = self._local.trunk(network, refusals, host_vlans)
+            uplink, fault = ways[network.id]
             trunk = None
             if uplink:
-                trunk = numbers[uplink.name], network.segment.segmentation_id or 0
+                tagged = network.segment.network_type == "vlan"
+                trunk = numbers[uplink.name], (network.segment.segmentation_id or 0) * tagged
                 if self._database.holders.get(trunk[0]) != uplink.name:
                     row = self._here(uplink.name)
                     why = f": {row.error}" if row and row.error else " yet"
@@ -244,8 +277,11 @@ class OpenVSwitch(Switch):
             if fault:
                 faults[network.id] = fault
         self._layout.set_networks(trunks)
-        carried = frozenset(network.segment.bridge for network in networks.values())
-        return Fabric(carried=carried, faults=faults, problems=tuple(problems))
+        self._layout.set_metadata(metadata_addresses(networks))
+        self._links.catch_up()
+        carried = {network.segment.bridge for network in networks.values()}
+        carried.update(map(bridge_name, self._tunnels.devices() + self._patches.all()))
+        return Fabric(carried=frozenset(carried), faults=faults, problems=tuple(problems))
 
     def _objection(self, uplink: Link) -> str:
         row = self._database.interfaces.get(uplink.name)
@@ -254,10 +290,10 @@ class OpenVSwitch(Switch):
         if self._foreign_master(uplink):
             return self._local.enslaved(uplink)
         # The userspace datapath takes copies of frames, so there the host keeps its own.
-        if uplink.addressed and self.settings.datapath_type == "system":
+        if uplink.addressed and uplink.kind != "bridge" and self.settings.datapath_type == "system":
             return (
                 "has an address of the host's, which would stop working on Open vSwitch. Move the "
-                "address to a VLAN device or another NIC, or use `switch = linuxbridge`"
+                "address to a VLAN device or another NIC, or to a Linux bridge that is the uplink"
             )
         return ""
 

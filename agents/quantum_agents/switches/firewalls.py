@@ -1,0 +1,96 @@
+"""Notices another program's firewall that drops what crosses Linux bridges, as Docker's does.
+
+No rule of the agent's can override another table's drop, so it can only say so.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from quantum_agents.switch import SwitchUnavailable
+from quantum_agents.switches import programs
+
+_FAMILIES = {"iptables": ("ip", "inet"), "ip6tables": ("ip6", "inet")}
+_LEGACY = {"iptables": "ip_tables_names", "ip6tables": "ip6_tables_names"}
+
+
+class Firewalls:
+    def __init__(self) -> None:
+        self._bridges: Collection[str] = ()
+        self._found: list[str] = []
+        self.changed = False
+        """Whether `problems` has a new answer."""
+
+    def problems(self, bridges: Collection[str]) -> list[str]:
+        """What the last audit found in the way. The next looks at these, which may end in `*`."""
+        self._bridges, self.changed = bridges, False
+        return self._found
+
+    def audit(self) -> None:
+        before, self._found = self._found, _obstacles(self._bridges)
+        self.changed |= before != self._found
+
+
+def _obstacles(bridges: Collection[str]) -> list[str]:
+    tools = [
+        tool for tool in _FAMILIES if _read(f"/proc/sys/net/bridge/bridge-nf-call-{tool}") == ["1"]
+    ]
+    found = {}
+    for tool in tools if bridges else ():
+        for chain, passed in (*_nft_chains(tool), *_legacy_chain(tool)):
+            if blocked := sorted(name for name in bridges if name not in passed):
+                found[chain] = (
+                    f"The chain {chain} drops what it does not know, and br_netfilter shows it "
+                    f"guests' frames. Run `sysctl net.bridge.bridge-nf-call-{tool}=0`, or have the "
+                    f"chain accept all that comes in by {' and '.join(blocked)}, as with `{tool} "
+                    f"-I FORWARD -i {blocked[0].replace('*', '+')} -j ACCEPT`."
+                )
+    return list(found.values())
+
+
+def _nft_chains(tool: str) -> Iterator[tuple[str, set[str]]]:
+    """Each chain that drops by default, and the devices from which it accepts everything."""
+    for chain in _listed("chain", "chains"):
+        hook = chain.get("hook"), chain.get("policy")
+        if hook == ("forward", "drop") and chain["family"] in _FAMILIES[tool]:
+            family, table, name = chain["family"], chain["table"], chain["name"]
+            rules = _listed("rule", "table", family, table)
+            yield f"{name} of the table {family} {table}", set(map(_passed, rules))
+
+
+def _listed(kind: str, *what: str) -> list[Any]:
+    with suppress(ValueError):  # Some versions of nft cannot print all of iptables' rules.
+        listing = json.loads(programs.run("nft", "-t", "-j", "list", *what, fine=(0, 1)))
+        return [item[kind] for item in listing["nftables"] if kind in item]
+    return []
+
+
+def _passed(rule: Any) -> str:
+    steps = [step for step in rule["expr"] if "counter" not in step]
+    if steps[-1:] != [{"accept": None}]:
+        return ""
+    names = set()
+    for step in steps[:-1]:
+        match = step.get("match", {})
+        by_name = match.get("left") in ({"meta": {"key": "iifname"}}, {"meta": {"key": "oifname"}})
+        names.add(str(match["right"]) if by_name and match["op"] == "==" else "")
+    return names.pop() if len(names) == 1 else ""
+
+
+def _legacy_chain(tool: str) -> Iterator[tuple[str, set[str]]]:
+    if "filter" not in _read(f"/proc/net/{_LEGACY[tool]}"):
+        return
+    with suppress(SwitchUnavailable):
+        rules = [line.split() for line in programs.run(f"{tool}-legacy", "-S").splitlines()]
+        if ["-P", "FORWARD", "DROP"] in rules:
+            passing = (rule for rule in rules if rule[2:3] + rule[4:] == ["-i", "-j", "ACCEPT"])
+            yield f"FORWARD of {tool}-legacy", {rule[3].replace("+", "*") for rule in passing}
+
+
+def _read(path: str) -> list[str]:
+    try:
+        return Path(path).read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,5 @@
+"""Linux bridges."""
+
+from quantum_agents.switches.linuxbridge.switch import LinuxBridge
+
+__all__ = ["LinuxBridge"]

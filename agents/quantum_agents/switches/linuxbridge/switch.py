@@ -1,0 +1,219 @@
+"""Wires devices on Linux bridges: one for each segment, or the operator's own for a flat one.
+
+The gate decides what passes. Where the kernel can filter VLANs, the agent's own bridges also give
+a new port none until it is admitted, which holds even if the gate is flushed.
+"""
+
+import errno
+import logging
+import select
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from quantum.model.hoststate import HostNetwork
+from quantum_agents.placement import PORT_TAP
+from quantum_agents.service import LEG_NAME
+from quantum_agents.switch import Changes, Device, Offer, Outcome, Plan, Switch, Wiring
+from quantum_agents.switches import frames
+from quantum_agents.switches.fdb import Entry, Fdb
+from quantum_agents.switches.firewalls import Firewalls
+from quantum_agents.switches.links import Link, LinkError
+from quantum_agents.switches.linuxbridge.bridges import INNER_VLAN, Bridges
+from quantum_agents.switches.linuxbridge.gate import Gate
+from quantum_agents.switches.local import Local, is_nameable, is_own, metadata_addresses
+from quantum_agents.switches.shield import BRIDGE_GROUP, NIC_GROUP, PORT_GROUP
+from quantum_agents.switches.tunnels import Tunnels
+
+log = logging.getLogger(__name__)
+
+
+class LinuxBridge(Switch):
+    """A Linux bridge for each segment."""
+
+    network_types = frozenset({"flat", "vlan", "vxlan"})
+
+    def __init__(self, settings: Any, uplinks: Mapping[str, str], tunnel_address: str = "") -> None:
+        super().__init__(settings, uplinks, tunnel_address)
+        self._local = Local(uplinks)
+        self._links = self._local.links
+        self._fdb = Fdb(self._links)
+        self._tunnels = Tunnels(self._local, tunnel_address)
+        self._bridges = Bridges(self._local, self._tunnels)
+        self._gate = Gate()
+        self._seen: dict[str, Link] = {}
+        """Each device as it was last shown. A plan is for that one, not for a later namesake."""
+        self._again: set[str] = set()
+        """Devices that need another look, though no event will say so."""
+        self._firewalls = Firewalls()
+
+    def offer(self) -> Offer:
+        bridges = {
+            physical_network: name
+            for physical_network, name in self.uplinks.items()
+            if Path("/sys/class/net", name, "bridge").exists()
+        }
+        return Offer(vif_type="tap", bridges=bridges)
+
+    def start(self) -> None:
+        self._local.start()
+
+    def wait(self, wakeup: int, seconds: float) -> None:
+        select.select([self._links.fileno(), self._local.ears.fileno(), wakeup], [], [], seconds)
+
+    def audit(self) -> None:
+        self._gate.audit()
+        self._tunnels.audit()
+        self._firewalls.audit()
+        altered = map(self._links.by_index.get, self._fdb.read())
+        self._again.update(link.name for link in altered if link and LEG_NAME.fullmatch(link.name))
+
+    def observe(self) -> Changes:
+        self._links.catch_up()
+        changed = self._links.take_changes()
+        names = {link.name for link in changed} | self._local.newly_heard() | self._again
+        self._again = set()
+        if adopted := _newly_own(changed):
+            names.update(link.name for link in self._bridges.members(adopted))
+        devices: dict[str, Device | None] = {}
+        for name in names:
+            if device := self._device(name):
+                devices[name], self._seen[name] = device, self._links.by_name[name]
+            elif self._seen.pop(name, None):
+                devices[name] = None
+        fabric = self._tunnels.damaged or self._firewalls.changed or not self._gate.raised
+        fabric |= any(map(self._local.concerns_fabric, changed))
+        return Changes(devices=devices, fabric=fabric or any(map(self._tunnels.concerns, changed)))
+
+    def apply(self, plan: Plan) -> Outcome:
+        self._tunnels.note(plan.peers)
+        if plan.networks is None:
+            self._tunnels.commit()
+        else:
+            self._prepare(plan.networks)
+        for name, wiring in plan.devices.items():
+            site = wiring and self._bridges.sites.get(wiring.segment.bridge)
+            if wiring and site and name in self._seen:
+                self._gate.open(name, wiring, site.bridge, exposed=site.shared)
+            else:
+                self._gate.close(name)
+        # The gate comes first: a namesake must have lost its name's place before it gets the group.
+        self._gate.commit()
+        fabric = None
+        if plan.networks is not None:
+            fabric = self._bridges.join(plan.networks)
+            names = {site.bridge if site.shared else "qb*" for site in self._bridges.sites.values()}
+            fabric = replace(fabric, problems=(*fabric.problems, *self._firewalls.problems(names)))
+        wired, failures = set(), {}
+        # All that must be cut off is cut off before anything is joined.
+        for name, wiring in sorted(plan.devices.items(), key=lambda item: item[1] is not None):
+            if link := self._seen.get(name):
+                try:
+                    if wiring is None:
+                        self._close(link)
+                    elif self._wire(link, wiring):
+                        wired.add(name)
+                except LinkError as error:
+                    failures[name] = str(error)
+        return Outcome(wired=wired, failures=failures, fabric=fabric)
+
+    def announce(self, device: str, wiring: Wiring) -> None:
+        site = self._bridges.sites[wiring.segment.bridge]
+        way = self._links.by_name.get(site.bridge) if site.shared else site.trunk
+        if way is None:
+            return
+        ports = self._bridges.members({way.index}) if site.shared else [way]
+        try:
+            # No frame can be made to come from a tap, so the bridge floods until one does.
+            for port in ports:
+                if not site.shared or port.group != PORT_GROUP:
+                    self._fdb.unlearn(port, wiring.mac_address)
+            frames.send(way, frames.announcement(wiring.mac_address))
+        except LinkError as error:
+            log.warning("Port %s was not announced. %s", wiring.port_id, error)
+
+    def _prepare(self, networks: Mapping[str, HostNetwork]) -> None:
+        before = self._bridges.sites
+        self._bridges.prepare(networks)
+        sites = self._bridges.sites
+        ways = ((site.bridge, site.trunk.name if site.trunk else "") for site in sites.values())
+        self._gate.set_networks(ways, metadata_addresses(networks))
+        old, new = ({site.bridge for site in each.values()} for each in (before, sites))
+        if bridges := {link.index for link in map(self._links.by_name.get, old ^ new) if link}:
+            self._again.update(link.name for link in self._bridges.members(bridges))
+        # A device that is on no bridge, and was meant for one that has been replaced.
+        if any(before[key].bridge != sites[key].bridge for key in before.keys() & sites.keys()):
+            self._again.update(self._seen)
+
+    def _device(self, name: str) -> Device | None:
+        link = self._links.by_name.get(name)
+        if link is None or is_own(link, PORT_GROUP) or link.group == NIC_GROUP:
+            return None
+        bridge, master = self._bridge_of(link), self._links.by_index.get(link.master)
+        owner = master.name if master and not bridge else None
+        device = self._local.device(link, attached=bridge is not None, owner=owner)
+        if device and not (device.barred or is_nameable(name)):
+            device = replace(device, barred="has a name that nftables cannot match")
+        if device and bridge:
+            physical = next((key for key, each in self.uplinks.items() if each == bridge.name), "")
+            return replace(device, segment_bridge=bridge.name, physical_network=physical)
+        return device
+
+    def _bridge_of(self, link: Link) -> Link | None:
+        """The bridge that a device is on, if that makes it the agent's business.
+
+        The operator's bridge has the operator's own guests too, and users choose MACs. So there
+        only a name, or having been wired before, counts.
+        """
+        master = self._links.by_index.get(link.master)
+        if master is None or master.kind != "bridge":
+            return None
+        if is_own(master, BRIDGE_GROUP) or link.group == PORT_GROUP:
+            return master
+        if not (PORT_TAP.fullmatch(link.name) or LEG_NAME.fullmatch(link.name)):
+            return None
+        in_use = (site.bridge for site in self._bridges.sites.values())
+        return master if master.name in self.uplinks.values() or master.name in in_use else None
+
+    def _close(self, link: Link) -> None:
+        if self._bridge_of(link):
+            self._pin(link, "")
+            if self._bridges.own_bridge_of(link) and INNER_VLAN in link.bridge_vlans:
+                self._links.set_bridge_vlan(link, INNER_VLAN, member=False)
+            self._local.quarantine(link)
+        else:
+            self._local.quarantine_loose(link)
+
+    def _wire(self, link: Link, wiring: Wiring) -> bool:
+        site = self._bridges.sites.get(wiring.segment.bridge)
+        bridge = self._links.by_name.get(site.bridge) if site else None
+        if not (site and bridge and (site.shared or is_own(bridge, BRIDGE_GROUP))):
+            raise LinkError(f"attach {link.name} to {wiring.segment.bridge}", errno.ENODEV)
+        # Unless they were set, a bridge takes the lowest MTU and the lowest MAC of its ports.
+        ready = self._local.prepare(link, wiring, bridge.mtu if site.shared else 0)
+        lower = site.shared and link.mac_address < min(bridge.mac_address, "fe")
+        # And it keeps for the host whatever is sent to the MAC of one of them.
+        if lower or link.mac_address == wiring.mac_address:
+            first = "fa" if link.mac_address.startswith("fe") else "fe"
+            self._links.change(link, address=first + link.mac_address[2:])
+            ready = False
+        if not self._bridges.admit(link, bridge):
+            self._fdb.held.pop(link.index, None)
+            ready = False
+        if wiring.leg:
+            self._pin(link, wiring.mac_address)
+        return ready
+
+    def _pin(self, link: Link, mac_address: str) -> None:
+        wanted = {Entry(mac_address)} if mac_address else set()
+        if LEG_NAME.fullmatch(link.name):
+            self._fdb.settle(link, wanted | self._fdb.held[link.index], wanted)
+
+
+def _newly_own(changed: list[Link]) -> set[int]:
+    """Bridges that became the agent's, or ceased to be, which their ports' events do not show."""
+    bridges = [link for link in changed if link.kind == "bridge"]
+    own = {link.index for link in bridges if is_own(link, BRIDGE_GROUP)}
+    return own & {link.index for link in bridges if not is_own(link, BRIDGE_GROUP)}

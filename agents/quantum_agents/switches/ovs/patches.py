@@ -1,0 +1,72 @@
+"""Veths that lead from Open vSwitch to an uplink which is a Linux bridge.
+
+The bridge itself cannot be a port: the host would lose its addresses there.
+"""
+
+import ctypes
+import errno
+import fcntl
+import hashlib
+import socket
+import struct
+from collections.abc import Collection
+
+from quantum.model import Segment
+from quantum_agents.switches.links import Link, LinkError
+from quantum_agents.switches.local import Local, is_own, own_name
+from quantum_agents.switches.shield import BRIDGE_GROUP, PORT_GROUP
+
+_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
+
+
+def patch_name(segment: Segment, bridge: Link) -> str:
+    """VLANs share one. Two flat networks on one bridge could not be told apart if they did."""
+    if segment.network_type == "flat":
+        return own_name("qo", segment)
+    return "qo" + hashlib.blake2b(bridge.name.encode(), digest_size=6).hexdigest()
+
+
+class Patches:
+    def __init__(self, local: Local, *, userspace: bool) -> None:
+        self._local, self._links = local, local.links
+        self._userspace = userspace
+
+    def all(self) -> list[Link]:
+        return [link for link in self._links.of_kind("veth") if is_own(link, PORT_GROUP)]
+
+    def keep(self, names: Collection[str]) -> list[str]:
+        """Remove the others. Returns why any could not be."""
+        return self._links.remove_all(link for link in self.all() if link.name not in names)
+
+    def ensure(self, name: str, bridge: Link) -> Link:
+        """The end that is for Open vSwitch."""
+        other = "qp" + name[2:]
+        # Unless they were set, a bridge takes the lowest MAC and the lowest MTU of its ports.
+        peer = {"ifname": other, "address": "fe:" + bytes.fromhex(name[-10:]).hex(":")}
+        near = self._links.by_name.get(name) or self._links.add(
+            name, "veth", group=PORT_GROUP, peer=peer
+        )
+        far = self._links.by_name.get(other)
+        if far is None or not is_own(near, PORT_GROUP):
+            raise LinkError(f"make the veth {name}, whose name is taken", errno.EEXIST)
+        self._local.hush(near, PORT_GROUP, bridge.mtu)
+        self._local.hush(far, BRIDGE_GROUP, bridge.mtu)
+        if far.master != bridge.index:
+            if self._userspace:
+                _finish_checksums(far)
+            self._links.change(far, master=bridge.index)
+        for end in (near, far):
+            if not end.up:
+                self._links.change(end, state="up")
+        return near
+
+
+def _finish_checksums(link: Link) -> None:
+    """`ethtool -K DEVICE tx off`. The userspace datapath would not finish the sums."""
+    command = ctypes.create_string_buffer(struct.pack("II", _ETHTOOL_STXCSUM, 0))
+    request = struct.pack("16sP", link.name.encode(), ctypes.addressof(command)).ljust(40, b"\0")
+    try:
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+            fcntl.ioctl(handle, _SIOCETHTOOL, request)
+    except OSError as error:
+        raise LinkError(f"turn off offload on {link.name}", error.errno or 0) from None
