@@ -42,8 +42,7 @@ class Boot:
     def _nic(self, on: Json, host: Host | None, static: bool) -> Nic:
         api, name = self._lab.api, self.folder.name
         if owns_port := "mac_address" not in on:
-            named = {"dns_name": self._dns_name} if self._dns_name and "dns_domain" in on else {}
-            port = self._lab.port(on, host, name=name, device_id=name, **named)
+            port = self._lab.port(on, host, name=name, device_id=name, dns_name=self._dns_name)
             self._undo.callback(if_possible, api.delete, "port", port["id"])
         else:
             port = self._take(on["id"], host)

@@ -89,7 +89,6 @@ def up(
     from quantum.lab import folder, views
     from quantum.lab.cloud import Lab
     from quantum.lab.machines import MAX_HOSTS
-    from quantum.lab.startup import _is_built
 
     if network_hosts is None:
         chosen = [f"host{n}" for n in range(1, min(hosts, MAX_HOSTS) + 1)]
@@ -102,7 +101,7 @@ def up(
         datapath=datapath,
         plugin=plugin,
         network_hosts=chosen,
-        public=_is_built("flat"),
+        public=True,
         detach=True,
     )
     click.echo(views.summary(started))

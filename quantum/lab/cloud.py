@@ -191,7 +191,12 @@ class Lab:
         if found := self.api.list("network", **_on("public", "flat")):
             return found[0]
         fields = {"router:external": True, "is_default": True, **_on("public", "flat")}
-        return self.network(*outside.CIDRS, subnet={"enable_dhcp": False}, name="public", **fields)
+        network = self.api.create("network", fields, name="public")
+        gateways = (self.outside.address, self.outside.address6)
+        for version, cidr, gateway in zip((4, 6), outside.CIDRS, gateways, strict=True):
+            subnet = {"ip_version": version, "cidr": cidr, "gateway_ip": gateway}
+            self.api.create("subnet", subnet, network_id=network["id"], enable_dhcp=False)
+        return self.api.get("network", network["id"])
 
     def router(self, *networks: Json, **fields: Any) -> Json:
         """Make a router between `public` and each subnet of these networks that has a gateway."""

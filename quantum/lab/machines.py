@@ -6,6 +6,7 @@ from pathlib import Path
 
 from quantum.files import write_atomically
 from quantum.hints import nearest, shown
+from quantum.lab import linux
 from quantum.lab.errors import LabError
 from quantum.lab.places import Part, Place
 
@@ -113,6 +114,10 @@ class Machine(Place):
                 f"link set {self.name} addrgenmode none",
                 f"link set {self.name} master {switch.name} up",
             )
+        # Or a router on a flat network would give the host itself an address there.
+        self.call(
+            linux.sysctl, {f"ipv6/conf/eth{n}/accept_ra": 0 for n in range(1, len(self._switches))}
+        )
         # A new MAC after a reboot would be out of reach until its neighbours' caches expired.
         self.ip(
             f"link set eth0 address 02:00:00:00:00:{self._number:02x} up",

@@ -29,10 +29,6 @@ _SYSCTLS = {
 }
 
 
-def _dhcp_is_built() -> bool:
-    return len(files("quantum_agents.dhcp").joinpath("__init__.py").read_text()) != 335
-
-
 class Nic(msgspec.Struct, frozen=True, kw_only=True):
     vif: Vif
     """Kept so that a guest can start and stop while the server is away."""
@@ -47,7 +43,7 @@ class Nic(msgspec.Struct, frozen=True, kw_only=True):
             subnet = api.get("subnet", fixed["subnet_id"])
             mode = subnet["ipv6_address_mode"] or subnet["ipv6_ra_mode"]
             method = "dhcp" if subnet["ip_version"] == 4 else mode
-            if method and subnet["enable_dhcp"] and _dhcp_is_built():
+            if method and subnet["enable_dhcp"]:
                 dynamic.setdefault(method, fixed["ip_address"])
         return cls(vif=api.vif(port_id), owns_port=owns_port, dynamic=dynamic)
 

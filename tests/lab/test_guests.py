@@ -1,6 +1,10 @@
 """The kinds of guest that the lab can boot, and the world outside."""
 
+import json
+from pathlib import Path
+
 from quantum.lab.probes import Capture, ping, tcp
+from tests.support.waiting import wait_for
 
 CIDRS = ("10.0.0.0/24", "fd10::/64")
 
@@ -35,3 +39,46 @@ def test_a_hardware_gateway_takes_guests_outside(each_lab):
     assert ping(gateway, lab.outside.beyond6)
     gateway.stop()
     assert not ping(guest, lab.outside.beyond, seconds=1)
+
+
+def test_a_guest_applies_what_dhcp_says_on_each_nic_and_keeps_it_when_moved(each_lab):
+    lab = each_lab
+    machines_own = Path("/etc/resolv.conf").read_bytes()
+    route = {"destination": "10.9.0.0/16", "nexthop": "10.0.0.9"}
+    red = lab.network(
+        "10.0.0.0/24", subnet={"host_routes": [route], "dns_nameservers": ["10.0.0.53"]}
+    )
+    stateful = dict.fromkeys(["ipv6_ra_mode", "ipv6_address_mode"], "dhcpv6-stateful")
+    blue = lab.network("10.1.0.0/24", "fd11::/64", subnet=stateful)
+    slaac = lab.network("fd12::/64", subnet=dict.fromkeys(stateful, "slaac"))
+    guest = lab.guest([red, blue, slaac], lab.hosts[0])
+    eth0, eth1, _ = guest.interfaces
+
+    def held():
+        shown = json.loads(guest.run("ip", "-j", "address", "show", "scope", "global").stdout)
+        return {one["local"] for link in shown for one in link["addr_info"] if one}
+
+    def way_to(address):
+        (found,) = json.loads(guest.run("ip", "-j", "route", "get", address).stdout)
+        return found["gateway"], found["dev"]
+
+    everything = {address for nic in guest.interfaces for address in nic.addresses}
+    assert held() == everything
+    assert way_to("10.9.1.1") == ("10.0.0.9", "eth0")
+    assert way_to("192.0.2.1") == ("10.0.0.1", "eth0")
+    assert "nameserver 10.0.0.53" in guest.run("cat", "/etc/resolv.conf").stdout
+    assert Path("/etc/resolv.conf").read_bytes() == machines_own
+
+    eth0.release()
+    eth1.release(6)
+    assert held() == everything - {guest.address, eth1.addresses[1]}
+    assert way_to("192.0.2.1") == ("10.1.0.1", "eth1")
+
+    guest.move(lab.hosts[1])
+    assert eth0.renew()
+    assert eth1.renew(6)
+    assert held() == everything
+
+    lab.api.update("network", red["id"], mtu=1400)
+    wait_for(lambda: eth0.renew() and eth0.lease()["mtu"] == "1400", "the new MTU to be offered")
+    assert guest.run("cat", "/sys/class/net/eth0/mtu").stdout == "1400\n"

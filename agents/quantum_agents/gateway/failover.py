@@ -23,9 +23,7 @@ from msgspec.structs import replace
 from quantum_agents.daemons import Daemon, DaemonFailed
 from quantum_agents.layouts import Device, Layout, Table
 from quantum_agents.spaces import Space
-
-HEARTBEAT_PREFIX = "0e:51:48"
-"""Of the source MAC of every advertisement."""
+from quantum_agents.switch import HEARTBEAT_PREFIX
 
 _BEAT, _WIRE = "beat", "beatw"
 _ADVERTISEMENT = "ether type ip6 ip6 nexthdr vrrp"
