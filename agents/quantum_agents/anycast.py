@@ -28,26 +28,14 @@ class Anycast(Struct, frozen=True, kw_only=True):
     """The MACs of this host's guests."""
     distant: frozenset[str] = frozenset()
     """The MACs of the guests elsewhere that this host, and no other, serves."""
-    up: bool = True
-
-    @property
-    def own_mac(self) -> str:
-        """This host's. Its 16-bit words add up as the shared one's do, so that either may take the
-        other's place in a neighbour solicitation, whose checksum nftables would not mend."""
-        start = bytearray(
-            hashlib.blake2b(f"{self.host} {self.leg}".encode(), digest_size=4).digest()
-        )
-        start[0] = start[0] & 0xFC | 2
-        rest = (int(self.mac_address.replace(":", ""), 16) - int.from_bytes(start)) % 0xFFFF
-        return (start + rest.to_bytes(2)).hex(":")
 
     @property
     def devices(self) -> tuple[Device, Device]:
         return (
             Device(
-                name=self._wire,
+                name=self.wire,
                 peer=self.leg,
-                mac_address=self.own_mac,
+                mac_address=self._own_mac,
                 mtu=self.mtu,
                 master=self.name,
             ),
@@ -57,20 +45,19 @@ class Anycast(Struct, frozen=True, kw_only=True):
                 mac_address=self.mac_address,
                 mtu=self.mtu,
                 addresses=self._all_addresses,
-                up=self.up,
             ),
         )
 
     @property
     def table(self) -> Table:
-        own, shared = self.own_mac, self.mac_address
+        own, shared = self._own_mac, self.mac_address
         # Its questions name this host as the asker, so that another host's guest answers here.
         body = f"""
             set local {{ type ether_addr; }}
             set distant {{ type ether_addr; }}
             chain arriving {{
                 type filter hook prerouting priority -300
-                iifname != "{self._wire}" accept
+                iifname != "{self.wire}" accept
                 ether daddr {own} arp operation reply ether daddr set {shared} accept
                 ether daddr {own} ether type ip6 icmpv6 type nd-neighbor-advert \
                     ip6 daddr set {link_local(shared)} ether daddr set {shared} accept
@@ -81,7 +68,7 @@ class Anycast(Struct, frozen=True, kw_only=True):
             }}
             chain leaving {{
                 type filter hook postrouting priority 300
-                oifname != "{self._wire}" accept
+                oifname != "{self.wire}" accept
                 arp operation request arp saddr ip set 0.0.0.0 arp saddr ether set {own} \
                     ether saddr set {own} accept
                 ether type ip6 icmpv6 type nd-neighbor-solicit @th,192,16 0x0101 \
@@ -95,14 +82,30 @@ class Anycast(Struct, frozen=True, kw_only=True):
 
     def announce(self, space: Space, *, router: bool = False) -> None:
         """Draw distant guests' frames to this host. Call it once the leg is wired."""
-        announce(space, self._wire, self.mac_address, self._all_addresses, router=router)
+        announce(space, self.wire, self.mac_address, self._all_addresses, router=router)
 
     @property
-    def _wire(self) -> str:
+    def wire(self) -> str:
         return f"{self.name}w"
+
+    @property
+    def _own_mac(self) -> str:
+        return own_mac(self.host, self.leg, self.mac_address)
 
     @property
     def _all_addresses(self) -> frozenset[str]:
         if any(":" in address for address in self.addresses):
             return self.addresses | {f"{link_local(self.mac_address)}/64"}
         return self.addresses
+
+
+def own_mac(host: str, leg: str, shared: str) -> str:
+    """The MAC that one host's leg sends from.
+
+    Its 16-bit words add up as the shared one's do, so that either may take the other's place in a
+    neighbour solicitation, whose checksum nftables would not mend.
+    """
+    start = bytearray(hashlib.blake2b(f"{host} {leg}".encode(), digest_size=4).digest())
+    start[0] = start[0] & 0xFC | 2
+    rest = (int(shared.replace(":", ""), 16) - int.from_bytes(start)) % 0xFFFF
+    return (start + rest.to_bytes(2)).hex(":")

@@ -26,6 +26,8 @@ class Device(Struct, frozen=True, kw_only=True):
     """As `ipaddress` writes them, with prefix lengths. Not even a link-local one comes unasked."""
     tolerated: frozenset[str] = frozenset()
     """Addresses that another program adds and removes."""
+    proxied: frozenset[str] = frozenset()
+    """IPv4 addresses that are routed elsewhere, and that it answers ARP for."""
 
 
 class Route(Struct, frozen=True, kw_only=True):
@@ -34,12 +36,22 @@ class Route(Struct, frozen=True, kw_only=True):
     device: str
     via: str = ""
     """It is taken to be on the device's link."""
+    others: tuple[tuple[str, str], ...] = ()
+    """The device and address of each further next hop. Flows are shared among them all."""
     table: int = MAIN
-    """Any other is consulted first, for IPv4 packets whose mark is its number."""
+    """Any other is consulted first, for packets whose mark is its number."""
 
     def __str__(self) -> str:
-        via = f" via {self.via} onlink" if self.via else ""
-        return f"{self.destination}{via} dev {self.device} table {self.table}"
+        # The metric keeps it from replacing a route that the kernel made for an address.
+        start = f"{self.destination} table {self.table} metric 1024"
+        hops = [f"via {via} dev {device} onlink" for device, via in self.hops]
+        if self.others:
+            return " nexthop ".join([start, *hops])
+        return f"{start} {hops[0]}" if self.via else f"{start} dev {self.device}"
+
+    @property
+    def hops(self) -> tuple[tuple[str, str], ...]:
+        return ((self.device, self.via), *self.others)
 
 
 class Table(Struct, frozen=True, kw_only=True):
@@ -72,13 +84,14 @@ class FoundDevice(Struct, kw_only=True):
     master: str
     up: bool
     addresses: set[str]
+    proxied: set[str]
 
 
 class Found(Struct, kw_only=True):
     devices: dict[str, FoundDevice]
     routes: set[Route]
-    marks: set[int]
-    """Those that have a routing rule."""
+    marks: set[tuple[int, int]]
+    """The IP version and mark of each routing rule."""
 
 
 def link_local(mac_address: str) -> str:
@@ -108,21 +121,31 @@ def device_commands(layout: Layout, found: Found) -> Iterator[str]:
             yield f"address replace {address} dev {device.name}{' nodad' * (':' in address)}"
         if now.up != device.up:
             yield f"link set {device.name} {'up' if device.up else 'down'}"
+        for address in sorted(now.proxied ^ device.proxied):
+            verb = "replace" if address in device.proxied else "del"
+            yield f"neighbour {verb} proxy {address} dev {device.name}"
 
 
 def route_commands(layout: Layout, found: Found) -> Iterator[str]:
     """For `ip -batch`, once the devices are right: a change to one may take routes with it."""
     up = {name for name, device in found.devices.items() if device.up}
     wanted = {(route.destination, route.table): route for route in layout.routes}
-    wanted = {key: route for key, route in wanted.items() if route.device in up}
+    wanted = {key: route for key, route in wanted.items() if up >= dict(route.hops).keys()}
     for route in wanted.values():
         if route not in found.routes:
-            yield f"route replace {route} proto {PROTOCOL}"
+            yield f"route replace proto {PROTOCOL} {route}"
     for route in found.routes:
         if (route.destination, route.table) not in wanted:
             yield f"route del {route.destination} table {route.table} proto {PROTOCOL}"
-    marks = {route.table for route in layout.routes} - {MAIN}
-    for mark in marks ^ found.marks:
+
+
+def rule_commands(layout: Layout, found: Found, version: int) -> Iterator[str]:
+    """For `ip -4 -batch` or `ip -6 -batch`: a rule's own words cannot say which it is for."""
+    tables = {
+        route.table for route in layout.routes if (":" in route.destination) == (version == 6)
+    }
+    marks = tables - {MAIN}
+    for mark in marks ^ {mark for family, mark in found.marks if family == version}:
         verb = "add" if mark in marks else "del"
         yield f"rule {verb} priority 100 fwmark {mark} table {mark} protocol {PROTOCOL}"
 

@@ -19,6 +19,7 @@ from quantum_agents.layouts import (
     Table,
     device_commands,
     route_commands,
+    rule_commands,
     table_commands,
 )
 from quantum_agents.switch import SwitchUnavailable
@@ -151,6 +152,9 @@ class Space:
             self.ip(*commands)
             found = self.survey()
         self.ip(*route_commands(layout, found))
+        for version in (4, 6):
+            if commands := list(rule_commands(layout, found, version)):
+                self.run("ip", f"-{version}", "-batch", "-", text="\n".join([*commands, ""]))
         self._layout = layout
         return new
 
@@ -169,9 +173,11 @@ class Space:
                 wrong = _wrong_sysctls(layout.sysctls)
         except SpaceError as error:
             return str(error)
-        if lost := [device.name for device in layout.devices if device.name not in found.devices]:
+        own = [device.name for device in layout.devices if device.peer or device.kind != "veth"]
+        if lost := [name for name in own if name not in found.devices]:
             return f"its device {lost[0]} was deleted"
-        if needed := [*device_commands(layout, found), *route_commands(layout, found)]:
+        rules = [*rule_commands(layout, found, 4), *rule_commands(layout, found, 6)]
+        if needed := [*device_commands(layout, found), *route_commands(layout, found), *rules]:
             return f"it needs `ip {needed[0]}`"
         return f"{next(iter(wrong))} was changed" if wrong else ""
 

@@ -19,9 +19,12 @@ _ATTRIBUTE = struct.Struct("=HH")  # Length and type.
 _LINK = struct.Struct("=4xiI4x")  # Index and flags.
 _ADDRESS = struct.Struct("=xB2xi")  # Prefix length and device.
 _ROUTE = struct.Struct("=BB3xB6x")  # Family, prefix length and protocol. A rule's is as long.
+_NEIGHBOUR = struct.Struct("=4xi4x")  # Device.
+_HOP = struct.Struct("=H2xi")  # Length and device.
 _NETFILTER = struct.Struct("=B3x")  # Family.
 
-_GET_LINKS, _GET_ADDRESSES, _GET_ROUTES, _GET_RULES = 18, 22, 26, 34
+_GET_LINKS, _GET_ADDRESSES, _GET_ROUTES, _GET_NEIGHBOURS, _GET_RULES = 18, 22, 26, 30, 34
+_PROXIES = struct.pack("=B9xBx", socket.AF_INET, 8)
 _GET_TABLES, _GET_GENERATION = 0xA01, 0xA10
 _NETLINK_NETFILTER = 12
 _REQUEST, _MULTIPART, _INTERRUPTED, _DUMP = 1, 2, 0x10, 0x300
@@ -34,10 +37,11 @@ _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_MASTER, _IFLA_LINKINFO
     10,
     18,
 )
-_IFLA_INFO_KIND = _IFA_ADDRESS = _NFTA_TABLE_NAME = _NFTA_GEN_ID = 1
-_RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_TABLE = 1, 4, 5, 15
+_IFLA_INFO_KIND = _IFA_ADDRESS = _NDA_DST = _NFTA_TABLE_NAME = _NFTA_GEN_ID = 1
+_RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_MULTIPATH, _RTA_TABLE = 1, 4, 5, 9, 15
 _FRA_FWMARK, _FRA_PROTOCOL = 10, 21
 _FAMILIES = {1: "inet", 2: "ip", 3: "arp", 5: "netdev", 7: "bridge", 10: "ip6"}
+_VERSIONS: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 6}
 _TRIES = 10
 
 _Message = tuple[tuple[int, ...], dict[int, bytes]]
@@ -49,6 +53,7 @@ def survey() -> Found:
         addresses = _ask(line, _GET_ADDRESSES, _ADDRESS)
         routes = _ask(line, _GET_ROUTES, _ROUTE)
         rules = _ask(line, _GET_RULES, _ROUTE)
+        proxies = _ask(line, _GET_NEIGHBOURS, _NEIGHBOUR, about=_PROXIES)
     names = {index: _text(link[_IFLA_IFNAME]) for (index, _), link in links}
     devices = {
         names[index]: FoundDevice(
@@ -60,28 +65,26 @@ def survey() -> Found:
             master=names.get(_number(link, _IFLA_MASTER), ""),
             up=bool(flags & 1),
             addresses=set(),
+            proxied=set(),
         )
         for (index, flags), link in links
     }
     for (length, index), address in addresses:
         if index in names:
             devices[names[index]].addresses.add(f"{ip_address(address[_IFA_ADDRESS])}/{length}")
-    anywhere: dict[int, bytes] = {socket.AF_INET: bytes(4), socket.AF_INET6: bytes(16)}
+    for (index,), proxy in proxies:
+        if index in names:
+            devices[names[index]].proxied.add(str(ip_address(proxy[_NDA_DST])))
     return Found(
         devices=devices,
         routes={
-            Route(
-                destination=f"{ip_address(route.get(_RTA_DST, anywhere[family]))}/{length}",
-                device=names.get(_number(route, _RTA_OIF), ""),
-                via=str(ip_address(route[_RTA_GATEWAY])) if _RTA_GATEWAY in route else "",
-                table=_number(route, _RTA_TABLE),
-            )
+            _route(family, length, route, names)
             for (family, length, protocol), route in routes
-            if protocol == PROTOCOL and family in anywhere
+            if protocol == PROTOCOL
         },
         marks={
-            _number(rule, _FRA_FWMARK)
-            for _, rule in rules
+            (_VERSIONS[family], _number(rule, _FRA_FWMARK))
+            for (family, _, _), rule in rules
             if _number(rule, _FRA_PROTOCOL) == PROTOCOL
         },
     )
@@ -100,10 +103,32 @@ def table_names() -> list[tuple[str, str]]:
     return [(_FAMILIES[family], _text(table[_NFTA_TABLE_NAME])) for (family,), table in tables]
 
 
-def _ask(line: socket.socket, kind: int, head: struct.Struct, flags: int = _DUMP) -> list[_Message]:
+def _route(family: int, length: int, route: dict[int, bytes], names: dict[int, str]) -> Route:
+    hops, rest = [], route.get(_RTA_MULTIPATH, b"")
+    while rest:
+        size, index = _HOP.unpack_from(rest)
+        hops.append((index, _attributes(rest[_HOP.size : size])))
+        rest = rest[size:]
+    (device, via), *others = (
+        (names.get(index, ""), str(ip_address(hop[_RTA_GATEWAY])) if _RTA_GATEWAY in hop else "")
+        for index, hop in hops or [(_number(route, _RTA_OIF), route)]
+    )
+    start = route.get(_RTA_DST, bytes(4 if family == socket.AF_INET else 16))
+    return Route(
+        destination=f"{ip_address(start)}/{length}",
+        device=device,
+        via=via,
+        others=tuple(others),
+        table=_number(route, _RTA_TABLE),
+    )
+
+
+def _ask(
+    line: socket.socket, kind: int, head: struct.Struct, flags: int = _DUMP, about: bytes = b""
+) -> list[_Message]:
     request = _HEADER.pack(_HEADER.size + head.size, kind, _REQUEST | flags, 0, 0)
     for _ in range(_TRIES):
-        line.send(request + bytes(head.size))
+        line.send(request + (about or bytes(head.size)))
         answers = list(_answers(line))
         if not any(flags & _INTERRUPTED for flags, _ in answers):
             return [

@@ -1,7 +1,5 @@
 """Routers, NAT and floating IPs."""
 
-from quantum_agents.service import Service
+from quantum_agents.gateway.service import Gateways
 
-
-class Gateways(Service):
-    pass
+__all__ = ["Gateways"]

@@ -1,0 +1,59 @@
+"""Whose frames a distributed router hears on this host."""
+
+from collections import defaultdict
+
+from quantum.model.hoststate import HostPort, HostState, Peer
+from quantum_agents.anycast import own_mac
+from quantum_agents.gateway.attachments import leg_of
+from quantum_agents.service import Delta
+
+
+class Audience:
+    """Indexed, so that one guest's change costs the same however many others there are."""
+
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._local: dict[str, dict[str, set[str]]] = defaultdict(dict)
+        self._distant: dict[str, dict[str, set[str]]] = defaultdict(dict)
+
+    def update(self, state: HostState, delta: Delta) -> set[str]:
+        """The ids of the segments, and of the networks, whose MACs may have changed."""
+        changed = set()
+        for old, new, ids, index in (
+            (delta.before.ports, state.ports, delta.ports, self._local),
+            (delta.before.peers, state.peers, delta.peers, self._distant),
+        ):
+            for id in ids:
+                was, now = old.get(id), new.get(id)
+                if was and (place := _place(was)):
+                    changed.add(place)
+                    del index[place][id]
+                    if not index[place]:
+                        del index[place]
+                if now and (place := _place(now)):
+                    changed.add(place)
+                    index[place][id] = self._macs(now)
+        return changed
+
+    def local(self, interface: HostPort) -> frozenset[str]:
+        macs = self._local.get(interface.segment_id, {}).values()
+        return frozenset().union(*macs) - self._macs(interface)
+
+    def distant(self, interface: HostPort) -> frozenset[str]:
+        places = (interface.segment_id, interface.network_id) if interface.central else ()
+        macs = (macs for place in places for macs in self._distant.get(place, {}).values())
+        return frozenset().union(*macs) - self._macs(interface)
+
+    def _macs(self, port: HostPort | Peer) -> set[str]:
+        mac = port.mac_address.lower()
+        if isinstance(port, HostPort) and port.role == "router":
+            return {mac, own_mac(self._host, leg_of(port), mac)}
+        return {mac}
+
+
+def _place(port: HostPort | Peer) -> str:
+    """A port that is not bound may turn up on any segment. Other routers are heard too."""
+    if isinstance(port, HostPort):
+        return port.segment_id if port.role in ("guest", "router") else ""
+    served = port.admin_state_up and (port.distant or port.service)
+    return (port.segment_id or port.network_id) if served else ""
