@@ -89,12 +89,18 @@ class Client:
         return self._unwrapped("vif", "GET", f"{_path('port', port_id)}/vif", None, Vif, query)
 
     def wait_for(
-        self, port_id: str, what: Literal["ready", "active"], host: str = "", timeout: float = 60
+        self,
+        port_id: str,
+        what: Literal["address", "ready", "active"],
+        host: str = "",
+        timeout: float = 60,
     ) -> None:
         """Wait until the port's host, or `host`, is ready for its device or has wired it.
 
+        With "address", wait until a deferred port has its addresses.
         Raises `PortBindingError` if it cannot be bound, or `PortTimedOut`. Both give the reason.
         """
+        host = "" if what == "address" else host
         path = _path("port", port_id) + (f"/bindings/{quote(host, safe='')}" if host else "")
         key, prefix = ("binding", "") if host else ("port", "binding:")
         deadline = time.monotonic() + timeout
@@ -102,14 +108,19 @@ class Client:
             left = max(0, deadline - time.monotonic())
             query = {"wait_for": what, "timeout": f"{min(left, self._timeout / 2, 25):.3f}"}
             found = self._unwrapped(key, "GET", path, None, Json, query)
-            active = found["wired"] if host else found["status"] == "ACTIVE"
-            if found[f"{prefix}host_ready"] if what == "ready" else active:
+            holds = {
+                "address": found.get("fixed_ips") or found.get("ip_allocation") == "none",
+                "ready": found.get(f"{prefix}host_ready"),
+                "active": found["wired"] if host else found["status"] == "ACTIVE",
+            }
+            if holds[what]:
                 return
             reason = found.get("status_reason", "")
             if found.get(f"{prefix}vif_type") == "binding_failed":
                 raise PortBindingError(f"Port {port_id} cannot be bound. {reason}")
             if time.monotonic() >= deadline:
-                raise PortTimedOut(f"Port {port_id} is not {what} after {timeout:g} s. {reason}")
+                lack = "has no address" if what == "address" else f"is not {what}"
+                raise PortTimedOut(f"Port {port_id} {lack} after {timeout:g} s. {reason}")
 
     def request(
         self,

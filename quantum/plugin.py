@@ -107,6 +107,8 @@ class Plugin(ABC):
     """A request that names one of these in `provider:network_type`, and no plugin, comes here."""
     migrations: ClassVar[Path | None] = None
     """A folder of Alembic revisions, if the plugin has tables of its own."""
+    routed: ClassVar[bool] = False
+    """If true, a network's segments are not joined, so each subnet must belong to one."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -117,16 +119,28 @@ class Plugin(ABC):
     ) -> Sequence[Segment]:
         """Choose a new network's segments, or raise an `ApiError`.
 
+        It is asked again for each segment that an admin adds. Then `network.segments` is not
+        empty, and only the first of the answer is used.
         The core refuses a segment that is in use, and an answer that does not match `wanted`.
         """
 
     def release(self, tx: Transaction, segment: Segment) -> None:
-        """A segment is free again: its network is gone, and no host carries it."""
+        """A segment is free again: it or its network is deleted, and no host carries it."""
         return
 
     def default_mtu(self) -> int:
         """The MTU of a network that asks for none, and the most that a member may ask for."""
         return 1500
+
+    def segments_for(
+        self, tx: Transaction, network: Network, hosts: Sequence[str]
+    ) -> Mapping[str, Sequence[Segment]]:
+        """The segments that new guests may join on each host. By default, all.
+
+        `bind` is shown only these, less those where the port could have no address. A service's
+        port, such as a router's, is not held to them.
+        """
+        return dict.fromkeys(hosts, network.segments)
 
     def bind(self, tx: Transaction, port: Port, network: Network, host: Host) -> Binding:
         """Say how the port attaches on the host, or raise `BindingFailed`.

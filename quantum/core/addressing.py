@@ -1,24 +1,35 @@
 """Decides which addresses a port gets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ipaddress import IPv4Network, ip_address, ip_network
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from quantum.core import ipam
+from quantum.core import ipam, room
 from quantum.core.context import Context
 from quantum.db import records
 from quantum.db.tables import addresses, ports
 from quantum.db.transaction import AnyRow
 from quantum.errors import (
+    FixedIpsSubnetsNotOnSameSegment,
     InvalidInput,
     InvalidIpForNetwork,
     InvalidIpForSubnet,
     IpAddressAlreadyAllocated,
-    IpAddressGenerationFailure,
 )
 from quantum.model import FixedIp, Port, Subnet
+
+ROUTER_INTERFACES = (
+    "network:router_interface",
+    "network:router_interface_distributed",
+    "network:ha_router_replicated_interface",
+)
+# No guest is behind these, so they have no address but those that were asked for.
+_GUESTLESS = (*ROUTER_INTERFACES, "network:floatingip")
+
+# No host may have these. Agents number their own links from the IPv4 range.
+_RESERVED = {4: ip_network("0.0.0.0/8"), 6: ip_network("::/64")}
 
 _HOLDER = (
     select(ports.c.id, ports.c.device_owner)
@@ -40,18 +51,26 @@ class Wish(NamedTuple):
 def assign(ctx: Context, port: Port, wishes: Sequence[Wish] | None) -> tuple[FixedIp, ...]:
     """The port's new addresses. It keeps those that it has and still wants, and frees the rest.
 
-    With no wishes it gets one address of each IP version. It always has one on each subnet where
-    guests configure themselves, because its guest will take that address anyway.
+    With no wishes it gets the `usual` ones, on the first segment that has room.
     """
+    ctx.lock_networks(port.network_id)
     subnets = {subnet.id: subnet for subnet in records.subnets_of(ctx.tx, port.network_id)}
-    managed = [subnet for subnet in subnets.values() if not subnet.is_autoconfigured]
-    automatic = [derived(s, port.mac_address) for s in subnets.values() if s.is_autoconfigured]
     if wishes is None:
-        by_version = ([s for s in managed if s.ip_version == version] for version in (4, 6))
-        return (*(_next(ctx, choices) for choices in by_version if choices), *automatic)
+        rooms, every = room.by_segment(ctx.tx, port.network_id), [*subnets.values()]
+        best = min(every, key=lambda subnet: not rooms[subnet.segment_id], default=None)
+        return usual(ctx, port, _on(every, best and best.segment_id))
 
     resolved = [(_subnet_for(wish, subnets, port), wish.ip_address) for wish in wishes]
-    resolved = [(subnet, address) for subnet, address in resolved if not subnet.is_autoconfigured]
+    segment_ids = {subnet.segment_id for subnet, _ in resolved}
+    if len(segment_ids) > 1:
+        raise FixedIpsSubnetsNotOnSameSegment(
+            "Cannot allocate addresses from different segments. In fixed_ips, keep to one."
+        )
+    automatic = _automatic(port, _on(subnets.values(), next(iter(segment_ids), None)))
+    if port.device_owner in _GUESTLESS:
+        resolved = [(s, address or _own_choice(s, port)) for s, address in resolved]
+    else:
+        resolved = [(s, address) for s, address in resolved if not s.is_autoconfigured]
     named = [FixedIp(subnet.id, address) for subnet, address in resolved if address]
     if len(set(named)) < len(named):
         raise InvalidInput.because("fixed_ips names one address twice. Give it once")
@@ -69,6 +88,24 @@ def assign(ctx: Context, port: Port, wishes: Sequence[Wish] | None) -> tuple[Fix
             _take(ctx, subnets[fixed.subnet_id], fixed.ip_address)
     filled = (slot or _next(ctx, [s]) for slot, (s, _) in zip(slots, resolved, strict=True))
     return (*filled, *automatic)
+
+
+def usual(ctx: Context, port: Port, subnets: Sequence[Subnet]) -> tuple[FixedIp, ...]:
+    """An address of each IP version from these subnets, for a port that has none."""
+    managed = [subnet for subnet in subnets if not subnet.is_autoconfigured]
+    by_version = ([s for s in managed if s.ip_version == version] for version in (4, 6))
+    return (*(_next(ctx, choices) for choices in by_version if choices), *_automatic(port, subnets))
+
+
+def promised(ctx: Context, port: Port, segment_id: str) -> tuple[FixedIp, ...]:
+    """The addresses of a waiting port, now that its segment is known."""
+    room.withdraw(ctx.tx, port.network_id)
+    return usual(ctx, port, _on(records.subnets_of(ctx.tx, port.network_id), segment_id))
+
+
+def configures_itself(port: Port) -> bool:
+    """Whether it has an address on each subnet where guests make their own, as its guest will."""
+    return port.device_owner not in _GUESTLESS
 
 
 def take_spare(ctx: Context, subnet: Subnet) -> FixedIp | None:
@@ -95,6 +132,14 @@ def derived(subnet: Subnet, mac_address: str) -> FixedIp:
     return FixedIp(subnet.id, str(ip_network(subnet.cidr)[int.from_bytes(interface_id)]))
 
 
+def check_unreserved(field: str, cidr: str) -> None:
+    network = ip_network(cidr)
+    if network.overlaps(reserved := _RESERVED[network.version]):
+        raise InvalidInput.because(
+            f"{cidr} in {field} overlaps {reserved}, which is reserved. Choose another"
+        )
+
+
 def usable_span(cidr: str) -> ipam.Span:
     """The addresses of a subnet that a port can have."""
     network = ip_network(cidr)
@@ -102,6 +147,22 @@ def usable_span(cidr: str) -> ipam.Span:
     if isinstance(network, IPv4Network):
         return (first + 1, last - 1) if network.prefixlen <= 30 else (first, last)
     return min(first + 1, last), last
+
+
+def _on(subnets: Iterable[Subnet], segment_id: str | None) -> list[Subnet]:
+    return [subnet for subnet in subnets if subnet.segment_id in (None, segment_id)]
+
+
+def _automatic(port: Port, subnets: Sequence[Subnet]) -> list[FixedIp]:
+    wanted = configures_itself(port)
+    return [derived(s, port.mac_address) for s in subnets if wanted and s.is_autoconfigured]
+
+
+def _own_choice(subnet: Subnet, port: Port) -> str | None:
+    if not subnet.is_autoconfigured:
+        return None
+    held = (fixed for fixed in port.fixed_ips if fixed.subnet_id == subnet.id)
+    return next(held, derived(subnet, port.mac_address)).ip_address
 
 
 def _subnet_for(wish: Wish, subnets: dict[str, Subnet], port: Port) -> Subnet:
@@ -123,7 +184,7 @@ def _subnet_for(wish: Wish, subnets: dict[str, Subnet], port: Port) -> Subnet:
             f"IP address {address} is not a valid IP for the specified subnet. "
             "In fixed_ips, give one of its host addresses."
         )
-    if address and subnet.is_autoconfigured:
+    if address and subnet.is_autoconfigured and configures_itself(port):
         fixed = FixedIp(subnet.id, address)
         if fixed != derived(subnet, port.mac_address) and fixed not in port.fixed_ips:
             raise InvalidInput.because(
@@ -142,10 +203,7 @@ def _next(ctx: Context, choices: Sequence[Subnet]) -> FixedIp:
     for subnet in choices:
         if address := ipam.take_next(ctx.tx, subnet):
             return FixedIp(subnet.id, address)
-    raise IpAddressGenerationFailure(
-        f"No more IP addresses available on network {choices[0].network_id}. "
-        "Delete a port, widen a subnet's allocation_pools, or add a subnet."
-    )
+    raise room.full(ctx.tx, choices[0].network_id)
 
 
 def _take(ctx: Context, subnet: Subnet, address: str) -> None:
@@ -154,7 +212,8 @@ def _take(ctx: Context, subnet: Subnet, address: str) -> None:
             f"IP address {address} already allocated in subnet {subnet.id}. "
             "In fixed_ips, choose another or give just the subnet_id."
         )
-    ipam.take(ctx.tx, subnet, address)
+    if not subnet.is_autoconfigured:
+        ipam.take(ctx.tx, subnet, address)
 
 
 def _give_back(ctx: Context, fixed_ips: Sequence[FixedIp], subnets: dict[str, Subnet]) -> None:

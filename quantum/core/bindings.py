@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, delete, insert, or_, select, update
 
-from quantum.core import carriers, journal, orders, status
+from quantum.core import addressing, carriers, journal, locality, orders, room, status
 from quantum.core.context import Context
 from quantum.core.facts import HostChanged, Move
 from quantum.db import records
@@ -25,7 +25,7 @@ from quantum.db.tables import agents, bindings, ports
 from quantum.db.transaction import AnyRow
 from quantum.errors import BindingFailed, ServicePortInUse
 from quantum.hints import shown
-from quantum.model import Address, Binding, Host, Port, Vif
+from quantum.model import Address, Binding, Host, Network, Port, Vif
 from quantum.model.hoststate import Role
 from quantum.model.resources import tap_name
 
@@ -75,23 +75,42 @@ def host_named(ctx: Context, name: str) -> Host:
     return msgspec.convert(agent_of(ctx, name).registration, Host)
 
 
-def store(ctx: Context, old: Port | None, port: Port, *, keep_last: bool = False) -> Port:
+def store(
+    ctx: Context,
+    old: Port | None,
+    port: Port,
+    *,
+    keep_last: bool = False,
+    allocation: str = "deferred",
+) -> Port:
     """Store a new or changed port, bound to the host that it names if that can be done.
 
     A binding there that stays on its segment is kept, with all that its host has reported.
     One on the port's last host ends or, with `keep_last`, becomes inactive.
+    A waiting port gets its addresses once its segment is known, and then shows `allocation`.
     """
     rows = of_port(ctx, port.id) if old else {}
     _check_guest(port, rows)
     here = rows.get(port.host)
     last = rows.get(old.host) if old and old.host != port.host else None
-    binding = None
+    binding, segment_id = None, None
     try:
-        binding = decide(ctx, port, is_there=here is not None) if port.host else None
+        if port.host:
+            agent, network = _choices(ctx, port, here.segment_id if here else None)
+            if room.is_waiting(port):  # It need not wait for a host that cannot take it yet.
+                segment_id = locality.foregone(ctx, network)
+            binding = _ask(ctx, port, network, agent, is_there=here is not None)
+            segment_id = binding.segment.id
         port = _bound(port, binding) if binding else _down(port, UNBOUND, _NO_HOST)
     except BindingFailed as error:
+        is_chosen = old is None or (old.host, old.fixed_ips) != (port.host, port.fixed_ips)
+        if is_chosen and isinstance(error, locality.Misplaced):
+            raise error.refusal from None
         log.warning("Cannot bind port %s: %s", port.id, status.plain(str(error)))
         port = _down(port, FAILED, status.plain(str(error)))
+    if segment_id and room.is_waiting(port):
+        fixed_ips = addressing.promised(ctx, port, segment_id)
+        port = replace(port, fixed_ips=fixed_ips, ip_allocation=allocation)
     if old and old.host != port.host:
         orders.check_move(ctx, port, host_named(ctx, port.host) if binding else None)
         orders.follow(ctx, port)
@@ -117,7 +136,8 @@ def store_inactive(ctx: Context, port: Port, host: str, profile: dict[str, Any])
     rows = of_port(ctx, port.id)
     _check_guest(port, rows)
     row = rows.get(host)
-    binding = decide(ctx, there, is_there=row is not None)
+    agent, network = _choices(ctx, there, row.segment_id if row else None)
+    binding = _ask(ctx, there, network, agent, is_there=row is not None)
     if row is None:
         orders.check_move(ctx, port, host_named(ctx, host))
     if row and row.segment_id == binding.segment.id:
@@ -184,8 +204,10 @@ def evict(ctx: Context, host: str) -> None:
 def vif(ctx: Context, port: Port, row: AnyRow | None) -> Vif:
     """The NIC by one of the port's bindings or, with none, as it would be on any host."""
     network = records.network(ctx.tx, port.network_id)
-    nowhere = Binding(segment=network.segments[0], driver="", vif_type="", bridge="")
     subnets = {subnet.id: subnet for subnet in records.subnets_of(ctx.tx, port.network_id)}
+    home = locality.home_of(port, [*subnets.values()])
+    segment = next(each for each in network.segments if home in (None, each.id))
+    nowhere = Binding(segment=segment, driver="", vif_type="", bridge="")
     addresses = tuple(
         Address(
             ip_address=fixed.ip_address,
@@ -210,15 +232,31 @@ def vif(ctx: Context, port: Port, row: AnyRow | None) -> Vif:
 
 def decide(ctx: Context, port: Port, *, is_there: bool, segment_id: str | None = None) -> Binding:
     """Ask the plugin. Given `segment_id`, that is the only segment that it is shown."""
-    agent = agent_of(ctx, port.host)
+    agent, network = _choices(ctx, port, None, segment_id)
+    return _ask(ctx, port, network, agent, is_there=is_there)
+
+
+def _choices(
+    ctx: Context, port: Port, current: str | None, only: str | None = None
+) -> tuple[AnyRow | None, Network]:
+    """The agent of the port's host, if any, and the network with the segments that will do."""
+    ctx.lock_hosts(port.host)
+    agent, network = ctx.tx.first(_AGENT, host=port.host), records.network(ctx.tx, port.network_id)
+    if only:
+        segments = tuple(segment for segment in network.segments if segment.id == only)
+    else:
+        host = msgspec.convert(agent.registration, Host) if agent else None
+        segments = locality.usable(ctx, port, network, host, current)
+    return agent, replace(network, segments=segments)
+
+
+def _ask(
+    ctx: Context, port: Port, network: Network, agent: AnyRow | None, *, is_there: bool
+) -> Binding:
+    agent = agent or agent_of(ctx, port.host)
     if not agent.admin_state_up and not is_there:
         raise BindingFailed(
             f"The agent of host {port.host} is disabled. Set its admin_state_up to true."
-        )
-    network = records.network(ctx.tx, port.network_id)
-    if segment_id:
-        network = replace(
-            network, segments=tuple(s for s in network.segments if s.id == segment_id)
         )
     plugin, handle = ctx.plugin(network.plugin)
     binding = plugin.bind(handle, port, network, msgspec.convert(agent.registration, Host))

@@ -5,7 +5,7 @@ the lowest `turn`. That is 0 for most. A freed address joins the back of the que
 its own, so it rests while others are free: neighbours' ARP caches and old connections may still
 point at it. After `REST` later frees it merges back, which keeps a /64's rows bounded.
 
-The caller holds the network's lock.
+Nothing is given out that `quantum.core.room` has promised. The caller holds the network's lock.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from sqlalchemy import bindparam, delete, func, insert, select, update
 
-from quantum.db.tables import addresses, free_ranges
+from quantum.core import room
+from quantum.db.tables import addresses, free_ranges, subnets
 from quantum.db.transaction import AnyRow, Tx
 from quantum.model import Pool, Subnet
 
@@ -25,19 +26,17 @@ Span = tuple[int, int]
 _c = free_ranges.c
 _OF_SUBNET = _c.subnet_id == bindparam("subnet")
 _THIS = (_OF_SUBNET, _c.low == bindparam("key"))
-_NEXT = select(free_ranges).where(_OF_SUBNET).order_by(_c.turn, _c.low).limit(1)
-_AT_OR_BELOW = (
-    select(free_ranges)
-    .where(_OF_SUBNET, _c.low <= bindparam("key"))
-    .order_by(_c.low.desc())
-    .limit(1)
-)
+_ONE = select(free_ranges, room.WAITING.scalar_subquery().label("promised")).limit(1)
+_NEXT = _ONE.where(_OF_SUBNET).order_by(_c.turn, _c.low)
+_AT_OR_BELOW = _ONE.where(_OF_SUBNET, _c.low <= bindparam("key")).order_by(_c.low.desc())
 _LAST_TURN = select(func.max(_c.turn)).where(_OF_SUBNET)
 _RESTING = select(free_ranges).where(_OF_SUBNET, _c.turn.between(1, bindparam("turn")))
 _INSERT = insert(free_ranges)
 _UPDATE = update(free_ranges).where(*_THIS)
 _DELETE = delete(free_ranges).where(*_THIS)
 _DELETE_ALL = delete(free_ranges).where(_OF_SUBNET)
+_SET_FREE = update(subnets).where(subnets.c.id == bindparam("subnet"))
+_ADD_FREE = _SET_FREE.values(free=subnets.c.free + bindparam("by"))
 _ALLOCATED = select(addresses.c.ip_address).where(addresses.c.subnet_id == bindparam("subnet"))
 
 
@@ -50,12 +49,15 @@ def set_pools(tx: Tx, subnet: Subnet) -> None:
     rows += [_row(subnet, (n, n), turn) for n, turn in resting.items() if _within(pools, n)]
     tx.run(_DELETE_ALL, subnet=subnet.id)
     tx.run_many(_INSERT, rows)
+    free = size(subnet) - sum(_within(pools, number) for number in taken)
+    if not subnet.is_autoconfigured:
+        tx.run(_SET_FREE, subnet=subnet.id, free=free if _is_counted(subnet) else room.PLENTY)
 
 
 def take_next(tx: Tx, subnet: Subnet) -> str | None:
     """None if the pools are full."""
-    row = tx.first(_NEXT, subnet=subnet.id)
-    if row is None:
+    row = tx.first(_NEXT, subnet=subnet.id, network=subnet.network_id)
+    if row is None or not room.can_spare(tx, subnet, row.promised):
         return None
     number = _span(row)[0]
     _cut(tx, subnet, row, number)
@@ -63,8 +65,8 @@ def take_next(tx: Tx, subnet: Subnet) -> str | None:
 
 
 def take_last(tx: Tx, subnet: Subnet) -> str | None:
-    row = tx.first(_AT_OR_BELOW, subnet=subnet.id, key=_key(2**128 - 1))
-    if row is None:
+    row = tx.first(_AT_OR_BELOW, subnet=subnet.id, network=subnet.network_id, key=_key(2**128 - 1))
+    if row is None or not room.can_spare(tx, subnet, row.promised):
         return None
     low, number = _span(row)
     if subnet.ip_version == 6 and number - low > _ANYCAST:
@@ -77,18 +79,30 @@ def take(tx: Tx, subnet: Subnet, address: str) -> None:
     """Take a chosen address out of the pools, if it is free in one."""
     number = int(ip_address(address))
     if row := _holding(tx, subnet, number):
+        if not room.can_spare(tx, subnet, row.promised):
+            raise room.full(tx, subnet.network_id)
         _cut(tx, subnet, row, number)
 
 
 def give_back(tx: Tx, subnet: Subnet, address: str) -> None:
     number = int(ip_address(address))
-    if not _within(map(span_of, subnet.allocation_pools), number):
+    if not in_pools(subnet, number):
         return
+    _count(tx, subnet, 1)
     turn = (tx.scalar(_LAST_TURN, subnet=subnet.id) or 0) + 1
     tx.run(_INSERT, **_row(subnet, (number, number), turn))
     if turn > REST:
         for row in tx.all(_RESTING, subnet=subnet.id, turn=turn - REST):
             _merge(tx, subnet, _span(row)[0])
+
+
+def size(subnet: Subnet) -> int:
+    """How many addresses its pools hold."""
+    return sum(high - low + 1 for low, high in map(span_of, subnet.allocation_pools))
+
+
+def in_pools(subnet: Subnet, number: int) -> bool:
+    return _within(map(span_of, subnet.allocation_pools), number)
 
 
 def span_of(pool: Pool) -> Span:
@@ -112,7 +126,17 @@ def without(spans: Iterable[Span], numbers: Iterable[int]) -> Iterator[Span]:
             yield low, high
 
 
+def _is_counted(subnet: Subnet) -> bool:
+    return subnet.ip_version == 4 or size(subnet) < room.PLENTY
+
+
+def _count(tx: Tx, subnet: Subnet, freed: int) -> None:
+    if _is_counted(subnet):
+        tx.run(_ADD_FREE, subnet=subnet.id, by=freed)
+
+
 def _cut(tx: Tx, subnet: Subnet, row: AnyRow, number: int) -> None:
+    _count(tx, subnet, -1)
     left = list(without([_span(row)], [number]))
     if not left:
         tx.run(_DELETE, subnet=subnet.id, key=row.low)
@@ -137,7 +161,7 @@ def _merge(tx: Tx, subnet: Subnet, number: int) -> None:
 def _holding(tx: Tx, subnet: Subnet, number: int) -> AnyRow | None:
     if not 0 <= number < 2**128:
         return None
-    row = tx.first(_AT_OR_BELOW, subnet=subnet.id, key=_key(number))
+    row = tx.first(_AT_OR_BELOW, subnet=subnet.id, network=subnet.network_id, key=_key(number))
     return row if row and number <= _span(row)[1] else None
 
 

@@ -81,8 +81,8 @@ def _order(ctx: Context, resource: Resource[Any], sort: Sequence[tuple[str, bool
             raise HTTPBadRequest(f"[{shown(name)}] is invalid attribute for sort_keys. {hint}")
         ascends.setdefault(_readable(ctx, usable[name]).key, up)
     columns = [(resource.table.c[key], up) for key, up in ascends.items()]
-    # The databases disagree on where NULL sorts. Every column that allows it here holds text.
-    return [(func.coalesce(c, "") if c.nullable else c, up) for c, up in columns]
+    # The databases disagree on where NULL sorts, so it counts as "" or 0.
+    return [(func.coalesce(c, c.type.python_type()) if c.nullable else c, up) for c, up in columns]
 
 
 def _beyond(order: Order, marker: Sequence[Any]) -> Clause:

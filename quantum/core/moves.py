@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from quantum.core import bindings, status
+from quantum.core import bindings, locality, status
 from quantum.core.access import COMPUTE, PLUGGERS, Who
 from quantum.core.context import Context
 from quantum.core.fields import Field, Shape
@@ -139,6 +139,8 @@ def _bind(
                 raise BindingFailed(port.status_reason)
         else:
             bindings.store_inactive(ctx, port, host, profile)
+    except locality.Misplaced as error:
+        raise error.refusal from None
     except BindingFailed as error:
         raise PortBindingError(f"Port {port.id} cannot be bound there. {error}") from None
     return _on(ctx, port, host)

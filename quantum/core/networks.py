@@ -26,6 +26,7 @@ from quantum.plugin import SegmentRequest
 IPV6_LEAST_MTU = 1280
 
 _table = tables.networks
+_SEGMENTED = select(tables.segments.c.network_id).where(~tables.segments.c.retired)
 _DEFAULT = select(_table.c.id).where(_table.c.is_default)
 _PORT_OF_ANOTHER = (
     select(tables.ports.c.id)
@@ -41,7 +42,7 @@ _PORT_OF_ANOTHER = (
 def _provider(attr: str, kind: Kind) -> Field:
     def where(ctx: Context, texts: Sequence[str]) -> Clause:
         matches = listing.matching(tables.segments.c[attr], field, texts)
-        return _table.c.id.in_(select(tables.segments.c.network_id).where(matches))
+        return _table.c.id.in_(_SEGMENTED.where(matches))
 
     field = Field(
         f"provider:{attr}",

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from sqlalchemy import and_, bindparam, exists, false, or_, select
 
-from quantum.core import addressing, bindings, dhcp_fields, journal, leases, status, teardown
+from quantum.core import (
+    addressing,
+    bindings,
+    dhcp_fields,
+    journal,
+    leases,
+    locality,
+    room,
+    status,
+    teardown,
+)
 from quantum.core.access import COMPUTE, WRITERS, Caller, Who
 from quantum.core.addressing import Wish
 from quantum.core.context import Context
@@ -31,6 +41,7 @@ from quantum.db import records, tables
 from quantum.db.transaction import AnyRow, Rows
 from quantum.errors import (
     HTTPBadRequest,
+    InvalidInput,
     MacAddressInUse,
     PolicyNotAuthorized,
     PortBound,
@@ -97,7 +108,7 @@ class Ports(OwnedResource[Port]):
         editable("admin_state_up", Boolean(), default=True),
         Field("mac_address", Nullable(Mac()), default=None, create=Who.ANYONE, update=Who.ADMIN),
         editable("fixed_ips", ListOf(_WISH, MAX_ADDRESSES, repeats=True), where=_by_address),
-        Field("ip_allocation", Choice(("immediate", "none"))),
+        Field("ip_allocation", Choice(("immediate", "deferred", "none")), create=Who.ANYONE),
         editable("device_id", Text(), default=""),
         editable("device_owner", Text(), default=""),
         editable("preferred_gateway", Boolean(), default=False),
@@ -131,8 +142,8 @@ class Ports(OwnedResource[Port]):
                 "Send them in several requests."
             )
         if id and (place := ctx.tx.first(_PLACE_OF, id=id)):
-            # A new profile binds the port again, on the host that it has.
-            host = {"host": place.host} if "profile" in items[0] else {}
+            # These bind the port again, on the host that it has.
+            host = {"host": place.host} if items[0].keys() & {"profile", "fixed_ips"} else {}
             items = [{"network_id": place.network_id, **host, **items[0]}]
         ctx.lock_hosts(*(values.get("host", "") for values in items))
         ctx.lock_networks(*(values["network_id"] for values in items if "network_id" in values))
@@ -140,7 +151,8 @@ class Ports(OwnedResource[Port]):
     def authorize(self, ctx: Context, record: Port) -> None:
         if ctx.caller.role != COMPUTE:
             super().authorize(ctx, record)
-        _check_device_owner(ctx, record.device_owner)
+        if ctx.caller.role == COMPUTE or record.device_owner not in addressing.ROUTER_INTERFACES:
+            _check_device_owner(ctx, record.device_owner)
 
     def create(self, ctx: Context, values: Values) -> Port:
         vouched = bool(values["device_id"]) and ctx.caller.is_among(Who.COMPUTE)
@@ -161,15 +173,10 @@ class Ports(OwnedResource[Port]):
                 "Reach it through a router or a floating IP."
             )
         _check_use(ctx, network, wishes or (), chooses_mac=mac is not None)
-        port = Port(
-            **values,
-            vouched=vouched,
-            mac_address=free_mac(ctx, network.id, mac),
-            ip_allocation="none" if wishes == () else "immediate",
-        )
-        if wishes != ():
-            port = replace(port, fixed_ips=addressing.assign(ctx, port, wishes))
-        return bindings.store(ctx, None, port)
+        asked = values.pop("ip_allocation", None)
+        port = Port(**values, vouched=vouched, mac_address=free_mac(ctx, network.id, mac))
+        port = _addressed(ctx, port, asked, wishes)
+        return bindings.store(ctx, None, port, allocation=asked or "immediate")
 
     def update(self, ctx: Context, record: Port, values: Values) -> Port:
         if ctx.caller.role == COMPUTE:
@@ -180,7 +187,8 @@ class Ports(OwnedResource[Port]):
             values["vouched"] = trusted and bool(values["device_id"])
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address", record.mac_address)
         port = replace(record, **values)
-        _check_device_owner(ctx, port.device_owner)
+        if port.device_owner != record.device_owner:
+            _check_device_owner(ctx, port.device_owner)
         if mac != record.mac_address:
             if bindings.of_port(ctx, port.id):
                 raise PortBound(
@@ -194,8 +202,8 @@ class Ports(OwnedResource[Port]):
             held = {fixed.ip_address for fixed in record.fixed_ips}
             if new := [wish for wish in wishes if wish.ip_address not in held]:
                 _check_use(ctx, NETWORKS.find_row(ctx, port.network_id), new, chooses_mac=False)
-            port = replace(port, fixed_ips=addressing.assign(ctx, port, wishes))
-        if "host" in values or "profile" in values:
+            port = _readdressed(ctx, port, wishes)
+        if "host" in values or "profile" in values or (wishes is not None and port.host):
             return bindings.store(ctx, record, port)
         return journal.change(ctx, record, port)
 
@@ -203,6 +211,44 @@ class Ports(OwnedResource[Port]):
         if ctx.caller.role == COMPUTE:
             ctx.caller.require_host(record.host, COMPUTE)
         teardown.remove_port(ctx, record)
+
+
+def _addressed(ctx: Context, port: Port, asked: str | None, wishes: Sequence[Wish] | None) -> Port:
+    """A new port with its addresses, or with room kept for them."""
+    if wishes is not None and asked and (asked == "immediate") != bool(wishes):
+        raise InvalidInput.because(
+            f"ip_allocation '{asked}' does not go with these fixed_ips. Leave one of them out"
+        )
+    if wishes:
+        return replace(port, fixed_ips=addressing.assign(ctx, port, wishes))
+    if asked == "none" or (wishes == () and not asked):
+        return replace(port, ip_allocation="none")
+    if asked != "deferred":
+        subnets = records.subnets_of(ctx.tx, port.network_id)
+        if not locality.is_routed(subnets):
+            return replace(port, fixed_ips=addressing.usual(ctx, port, subnets))
+        if asked and not port.host:
+            raise InvalidInput.because(
+                "on this network an address depends on the host, so ip_allocation cannot be "
+                "'immediate'. Leave it out, or name a subnet in fixed_ips"
+            )
+    room.promise(ctx.tx, port.network_id)
+    return replace(port, ip_allocation="deferred")
+
+
+def _readdressed(ctx: Context, port: Port, wishes: Sequence[Wish]) -> Port:
+    """A deferred port that is left with no address waits again, unless it has a host already."""
+    if room.is_waiting(port):
+        if not wishes:
+            return port
+        room.withdraw(ctx.tx, port.network_id)
+    if wishes or port.ip_allocation != "deferred":
+        return replace(port, fixed_ips=addressing.assign(ctx, port, wishes))
+    addressing.release(ctx, port)
+    if port.host:
+        return replace(port, fixed_ips=(), ip_allocation="none")
+    room.promise(ctx.tx, port.network_id)
+    return replace(port, fixed_ips=())
 
 
 def _check_compute(ctx: Context, port: Port, values: Values) -> None:

@@ -1,4 +1,4 @@
-"""Claims segments for new networks, and frees them once no host can still be carrying them."""
+"""Claims segments for networks, and frees them once no host can still be carrying them."""
 
 import uuid
 from bisect import bisect_left
@@ -38,6 +38,9 @@ _CARRIED_BY = (
     .order_by(carriers.c.host)
     .limit(5)
 )
+_LAST_POSITION = select(func.max(segments.c.position)).where(
+    segments.c.network_id == bindparam("network_id")
+)
 _INSERT = insert(segments)
 _RETIRE = update(segments).where(segments.c.network_id == bindparam("key")).values(retired=True)
 _FREE = (
@@ -63,7 +66,7 @@ def choose_plugin(ctx: Context, named: str | None, wanted: SegmentRequest) -> st
 
 
 def claim(ctx: Context, network: Network, wanted: SegmentRequest) -> tuple[Segment, ...]:
-    """Ask the network's plugin for segments, and store them."""
+    """Ask the network's plugin for a new network's segments, or for one more, and store them."""
     plugin, handle = ctx.plugin(network.plugin)
     if plugin.network_types and wanted.network_type not in {None, *plugin.network_types}:
         raise InvalidInput.because(
@@ -73,14 +76,19 @@ def claim(ctx: Context, network: Network, wanted: SegmentRequest) -> tuple[Segme
         )
     chosen = plugin.allocate(handle, network, wanted)
     _check_answer(network.plugin, chosen, wanted)
+    first = 0
+    if network.segments:
+        chosen, first = chosen[:1], ctx.tx.scalar(_LAST_POSITION, network_id=network.id) + 1
+    stamps = {"created_at": ctx.tx.now, "updated_at": ctx.tx.now, "revision_number": 1}
+    fresh = {**stamps, "description": "", "retired": False}
     ctx.tx.lock(_LOCK)
     stored = tuple(replace(segment, id=str(uuid.uuid4())) for segment in chosen)
-    for position, segment in enumerate(stored):
+    for position, segment in enumerate(stored, first):
         text = _claim(segment.network_type, segment.physical_network, segment.segmentation_id)
         if holder := ctx.tx.first(_HOLDER, claim=text):
             raise _in_use(ctx.tx, segment, holder.id if holder.retired else None)
         place = {"network_id": network.id, "plugin": network.plugin, "position": position}
-        ctx.tx.run(_INSERT, **asdict(segment), **place, retired=False, claim=text)
+        ctx.tx.run(_INSERT, **asdict(segment), **place, **fresh, claim=text)
     return stored
 
 
@@ -107,7 +115,7 @@ def retire(ctx: Context, network_id: str) -> None:
 
 
 def free_uncarried(ctx: Context, network_id: str) -> None:
-    """Give a deleted network's segments back to its plugin, unless a host may still carry them."""
+    """Give a network's deleted segments back to its plugin, unless a host may still carry them."""
     rows = ctx.tx.all(_FREE, network_id=network_id)
     for row, segment in zip(rows, records.convert(rows, Segment), strict=True):
         plugin, handle = ctx.plugin(row.plugin)
@@ -135,11 +143,11 @@ def _in_use(tx: Tx, segment: Segment, retired_id: str | None) -> ApiError:
     if retired_id:
         hosts = ", ".join(row.host for row in tx.all(_CARRIED_BY, segment_id=retired_id))
         mend = (
-            f"Its network is deleted, but these hosts have not confirmed its removal: {hosts}. "
+            f"It was deleted, but these hosts have not confirmed its removal: {hosts}. "
             "Start their agents, or run `quantum host evict HOST`."
         )
     number, physical = segment.segmentation_id, segment.physical_network
-    start = "Unable to create the network."
+    start = "Unable to create the network or segment."
     if number is None:
         return FlatNetworkInUse(f"{start} Physical network {physical} is in use. {mend}")
     if physical is None:

@@ -9,6 +9,7 @@ from quantum.core import followers, listeners, pools, routing, tokens
 from quantum.core.access import SERVER
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context, Setup
+from quantum.core.network_segments import SEGMENTS
 from quantum.core.networks import NETWORKS
 from quantum.core.ports import PORTS
 from quantum.core.resource import Resource
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 RESOURCES: tuple[Resource[Any], ...] = (
     NETWORKS,
+    SEGMENTS,
     SUBNETS,
     PORTS,
     *pools.RESOURCES,

@@ -7,16 +7,17 @@ from itertools import pairwise
 from msgspec.structs import replace
 from sqlalchemy import bindparam, not_, or_, select
 
-from quantum.core import addressing, ipam, journal, teardown
+from quantum.core import addressing, ipam, journal, pools, room, routed_subnets, teardown
 from quantum.core.access import Who
 from quantum.core.context import Context
-from quantum.core.fields import Clause, Field, Values, constant
-from quantum.core.kinds import Boolean, Choice, Cidr, Ip, ListOf, Nullable, Object, Uuid
+from quantum.core.fields import Clause, Field, Values
+from quantum.core.kinds import Boolean, Choice, Cidr, Integer, Ip, ListOf, Nullable, Object, Uuid
 from quantum.core.networks import IPV6_LEAST_MTU, NETWORKS, too_small_for_ipv6
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
 from quantum.db import records, tables
 from quantum.db.transaction import Rows
 from quantum.errors import (
+    BadRequest,
     DNSNameServersExhausted,
     GatewayConflictWithAllocationPools,
     GatewayIpInUse,
@@ -24,6 +25,7 @@ from quantum.errors import (
     InvalidAllocationPool,
     InvalidInput,
     IpAddressAlreadyAllocated,
+    NetworkSubnetPoolAffinityError,
     OutOfBoundsAllocationPool,
     OverlappingAllocationPools,
     SubnetNotFound,
@@ -40,7 +42,6 @@ _table, _networks = tables.subnets, tables.networks
 _IPV6_MODE = Nullable(Choice(("dhcpv6-stateful", "dhcpv6-stateless", "slaac")))
 _POOL = Object(Pool, {"start": Ip(), "end": Ip()})
 _ROUTE = Object(HostRoute, {"destination": Cidr(), "nexthop": Ip()})
-_UNSPECIFIED_IPV6 = IPv6Network("::/64")
 _NETWORK_OF = select(_table.c.network_id).where(_table.c.id == bindparam("id"))
 
 
@@ -60,7 +61,7 @@ class Subnets(OwnedResource[Subnet]):
         *OWNED_FIELDS,
         Field("network_id", Uuid(), required=True, create=Who.ANYONE),
         Field("ip_version", Choice((4, 6)), required=True, create=Who.ANYONE),
-        Field("cidr", Cidr(), required=True, create=Who.ANYONE),
+        Field("cidr", Cidr(), create=Who.ANYONE),
         editable("gateway_ip", Nullable(Ip())),
         editable("allocation_pools", ListOf(_POOL, MAX_ITEMS, repeats=True)),
         editable("host_routes", Nullable(ListOf(_ROUTE, MAX_ITEMS), ()), default=()),
@@ -69,7 +70,17 @@ class Subnets(OwnedResource[Subnet]):
         editable("distributed", Boolean(), default=True),
         Field("ipv6_ra_mode", _IPV6_MODE, default=None, create=Who.ANYONE),
         Field("ipv6_address_mode", _IPV6_MODE, default=None, create=Who.ANYONE),
-        constant("subnetpool_id", Nullable(Uuid()), None),
+        Field(
+            "segment_id",
+            Nullable(Uuid()),
+            default=None,
+            read=Who.COMPUTE,
+            create=Who.ADMIN,
+            update=Who.ADMIN,
+        ),
+        Field("subnetpool_id", Nullable(Uuid()), default=None, create=Who.ANYONE),
+        Field("use_default_subnetpool", Boolean(), read=Who.NOBODY, create=Who.ANYONE),
+        Field("prefixlen", Nullable(Integer()), read=Who.NOBODY, create=Who.ANYONE),
     )
 
     def load(self, ctx: Context, rows: Rows) -> Sequence[Subnet]:
@@ -87,13 +98,9 @@ class Subnets(OwnedResource[Subnet]):
     def create(self, ctx: Context, values: Values) -> Subnet:
         network = NETWORKS.find(ctx, values["network_id"])
         ctx.caller.require_owner(network.project_id, "add a subnet to this network")
+        values = _with_cidr(ctx, stamped(ctx, values))
         cidr = ip_network(values["cidr"])
-        if cidr.version != values["ip_version"]:
-            raise InvalidInput.because(
-                f"cidr '{cidr}' does not match the ip_version '{values['ip_version']}'. "
-                f"Set ip_version to {cidr.version}"
-            )
-        subnet = Subnet(**stamped(ctx, {"gateway_ip": _default_gateway(cidr), **values}))
+        subnet = Subnet(**{"gateway_ip": _default_gateway(cidr), **values})
         if "allocation_pools" not in values:
             subnet = replace(subnet, allocation_pools=_default_pools(subnet))
         _check(subnet)
@@ -101,18 +108,15 @@ class Subnets(OwnedResource[Subnet]):
             raise too_small_for_ipv6(network)
         others = records.subnets_of(ctx.tx, network.id)
         _check_room(ctx, subnet, others)
-        for other in others:
-            if other.ip_version == cidr.version and cidr.overlaps(ip_network(other.cidr)):
-                raise InvalidInput.because(
-                    f"Requested subnet with cidr: {cidr} for network: {network.id} overlaps with "
-                    f"another subnet, {other.cidr}. Choose another cidr"
-                )
+        _check_beside(subnet, others)
+        subnet = routed_subnets.placed(ctx, network, subnet, others)
         journal.add(ctx, subnet)
         ipam.set_pools(ctx.tx, subnet)
+        room.check(ctx.tx, network.id)
         journal.change(ctx, network, replace(network, subnet_ids=(*network.subnet_ids, subnet.id)))
         if subnet.is_autoconfigured:
-            for port in records.ports_of(ctx.tx, network.id):
-                if port.ip_allocation != "none":
+            for port in routed_subnets.ports_within(ctx, subnet, others):
+                if port.ip_allocation != "none" and addressing.configures_itself(port):
                     fixed_ips = (*port.fixed_ips, addressing.derived(subnet, port.mac_address))
                     journal.change(ctx, port, replace(port, fixed_ips=fixed_ips))
         return subnet
@@ -124,10 +128,58 @@ class Subnets(OwnedResource[Subnet]):
             _check_new_gateway(ctx, record, new.gateway_ip)
         if new.allocation_pools != record.allocation_pools:
             ipam.set_pools(ctx.tx, new)
+            room.check(ctx.tx, new.network_id)
+        if new.segment_id != record.segment_id:
+            routed_subnets.check_move(ctx, record, new)
         return journal.change(ctx, record, new)
 
     def delete(self, ctx: Context, record: Subnet) -> None:
         teardown.remove_subnet(ctx, record)
+
+
+def _with_cidr(ctx: Context, values: Values) -> Values:
+    """Settle where a new subnet's addresses come from."""
+    length, by_default = values.pop("prefixlen", None), values.pop("use_default_subnetpool", False)
+    cidr, pool_id = values.get("cidr"), values["subnetpool_id"]
+    if cidr and (version := ip_network(cidr).version) != values["ip_version"]:
+        raise InvalidInput.because(
+            f"cidr '{cidr}' does not match the ip_version '{values['ip_version']}'. "
+            f"Set ip_version to {version}"
+        )
+    faults = {
+        "Give cidr or prefixlen, not both": cidr and length is not None,
+        "Give subnetpool_id or use_default_subnetpool, not both": pool_id and by_default,
+        "Give a cidr, a subnetpool_id or use_default_subnetpool": not (
+            cidr or pool_id or by_default
+        ),
+        "allocation_pools need a cidr. Give one": "allocation_pools" in values and not cidr,
+    }
+    if fault := next((text for text, holds in faults.items() if holds), None):
+        raise BadRequest(f"Bad subnets request: {fault}.")
+    if by_default:
+        values["subnetpool_id"] = pools.default_for(ctx, values["ip_version"])
+    if values["subnetpool_id"]:
+        values["cidr"] = pools.allocate(ctx, values, length)
+    if not cidr and (chosen := ip_network(values["cidr"])).num_addresses > 2:
+        values.setdefault("gateway_ip", str(chosen[1]))  # As in Neutron, for IPv6 too.
+    return values
+
+
+def _check_beside(subnet: Subnet, others: Sequence[Subnet]) -> None:
+    cidr = ip_network(subnet.cidr)
+    for other in others:
+        if other.ip_version != subnet.ip_version:
+            continue
+        if other.subnetpool_id != subnet.subnetpool_id:
+            raise NetworkSubnetPoolAffinityError(
+                f"A network's IPv{subnet.ip_version} subnets must all come from one subnet pool, "
+                f"or all from none. Give the subnetpool_id that subnet {other.id} has."
+            )
+        if cidr.overlaps(ip_network(other.cidr)):
+            raise InvalidInput.because(
+                f"Requested subnet with cidr: {cidr} for network: {subnet.network_id} overlaps "
+                f"with another subnet, {other.cidr}. Choose another cidr"
+            )
 
 
 def _check_room(ctx: Context, subnet: Subnet, others: Sequence[Subnet]) -> None:
@@ -145,13 +197,13 @@ def _check_room(ctx: Context, subnet: Subnet, others: Sequence[Subnet]) -> None:
 
 def _check_new_gateway(ctx: Context, subnet: Subnet, gateway_ip: str | None) -> None:
     old = addressing.holder(ctx, subnet, subnet.gateway_ip)
-    if old and old.device_owner in teardown.ROUTER_INTERFACES:
+    if old and old.device_owner in addressing.ROUTER_INTERFACES:
         raise GatewayIpInUse(
             f"Current gateway ip {subnet.gateway_ip} already in use by port {old.id}. "
             "Remove the subnet from its router before changing gateway_ip."
         )
     new = addressing.holder(ctx, subnet, gateway_ip)
-    if new and new.device_owner not in teardown.ROUTER_INTERFACES:
+    if new and new.device_owner not in addressing.ROUTER_INTERFACES:
         raise IpAddressAlreadyAllocated(
             f"IP address {gateway_ip} already allocated in subnet {subnet.id}, to a port that is "
             "no router's. Choose another gateway_ip."
@@ -205,8 +257,7 @@ def _check_versions(subnet: Subnet) -> None:
 
 def _check_cidr(subnet: Subnet) -> None:
     cidr = ip_network(subnet.cidr)
-    if cidr.prefixlen == 0 or (isinstance(cidr, IPv6Network) and cidr.overlaps(_UNSPECIFIED_IPV6)):
-        raise InvalidInput.because(f"cidr {cidr} cannot be a subnet. Choose another")
+    addressing.check_unreserved("cidr", subnet.cidr)
     if not subnet.enable_dhcp:
         return
     if cidr.num_addresses < 4:
@@ -214,7 +265,7 @@ def _check_cidr(subnet: Subnet) -> None:
             "Subnet has a prefix length that is incompatible with DHCP service enabled. "
             "Widen the cidr, or set enable_dhcp to false"
         )
-    if cidr.is_multicast or cidr.is_loopback or cidr[0].is_unspecified:
+    if cidr.is_multicast or cidr.is_loopback:
         raise InvalidInput.because(
             f"DHCP cannot serve cidr {cidr}, whose addresses are not for hosts. Choose another"
         )

@@ -32,7 +32,7 @@ _DELETE = {k: delete(t).where(t.c.id == bindparam("key")) for k, t in _TABLES.it
 
 _SEGMENTS = (
     select(segments)
-    .where(segments.c.network_id.in_(bindparam("ids")))
+    .where(segments.c.network_id.in_(bindparam("ids")), ~segments.c.retired)
     .order_by(segments.c.position)
 )
 _SUBNET_IDS = (

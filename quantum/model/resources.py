@@ -13,6 +13,7 @@ class Segment(Struct, frozen=True, kw_only=True):
     segmentation_id: int | None = None
     id: str = ""
     """Empty until the core has stored the segment."""
+    name: str = ""
 
     @property
     def bridge(self) -> str:
@@ -74,6 +75,7 @@ class Subnet(Owned, frozen=True, kw_only=True):
     ipv6_address_mode: str | None = None
     segment_id: str | None = None
     """None for a subnet that spans all of its network's segments."""
+    subnetpool_id: str | None = None
     distributed: bool = True
     """Whether each host serves its own guests' DHCP. If not, a network host serves them all."""
 
@@ -99,6 +101,7 @@ class Port(Owned, frozen=True, kw_only=True):
     mac_address: str
     fixed_ips: tuple[FixedIp, ...] = ()
     ip_allocation: str = "immediate"
+    """Or `none`, or `deferred` for one that gets its addresses, or got them, with its host."""
     admin_state_up: bool = True
     device_id: str = ""
     device_owner: str = ""

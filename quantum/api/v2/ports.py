@@ -1,4 +1,4 @@
-"""What a port has beyond the common verbs: waiting for its host, its bindings, and its VIF."""
+"""What a port has beyond the common verbs: waiting for it, its bindings, and its VIF."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -38,7 +38,9 @@ def _show_port(exchange: Exchange) -> Reply | Wait:
     def look(ctx: Context) -> tuple[Any, dict[str, bool], str]:
         port = crud.show(ctx, PORTS, exchange.path["id"])
         body = {"port": PORTS.view(ctx.caller, [port], fields(exchange))[0]}
-        return body, {"ready": port.host_ready, "active": port.status == "ACTIVE"}, port.vif_type
+        holds = {"ready": port.host_ready, "active": port.status == "ACTIVE"}
+        settled = bool(port.fixed_ips) or port.ip_allocation == "none"
+        return body, {**holds, "address": settled}, port.vif_type
 
     return _waiting(exchange, look)
 

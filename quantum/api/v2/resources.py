@@ -28,9 +28,9 @@ def endpoints() -> Iterator[Endpoint]:
             collection_path(resource) + JSON,
             member_path(resource) + JSON,
         )
-        yield Endpoint("GET", many, partial(_index, resource))
+        yield Endpoint("GET", many, partial(index, resource))
         if resource is not PORTS:  # Reading a port can wait, so it has a handler of its own.
-            yield Endpoint("GET", one, partial(_show, resource))
+            yield Endpoint("GET", one, partial(show, resource))
         writes = {
             "create": ("POST", many, _create),
             "update": ("PUT", one, _update),
@@ -61,7 +61,7 @@ def revisions(exchange: Exchange) -> list[int]:
     return [int(part[1]) for part in parts if part]
 
 
-def _index(resource: Resource[Any], exchange: Exchange) -> Reply:
+def index(resource: Resource[Any], exchange: Exchange) -> Reply:
     def work(ctx: Context) -> dict[str, Any]:
         query = _query(exchange.query)
         found = crud.index(ctx, resource, query)
@@ -73,7 +73,7 @@ def _index(resource: Resource[Any], exchange: Exchange) -> Reply:
     return Reply(200, exchange.read(work))
 
 
-def _show(resource: Resource[Any], exchange: Exchange) -> Reply:
+def show(resource: Resource[Any], exchange: Exchange) -> Reply:
     def work(ctx: Context) -> Any:
         found = crud.show(ctx, resource, exchange.path["id"])
         return resource.view(ctx.caller, [found], fields(exchange))[0]

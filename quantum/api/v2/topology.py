@@ -1,12 +1,49 @@
-"""Segments, and how full networks are."""
+"""How full networks are, and where there is room. Also names the extensions for addresses."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from quantum.api.exchange import Endpoint
+from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2 import resources
+from quantum.api.v2.resources import JSON, collection_path, member_path
+from quantum.core import availability
+from quantum.core.availability import Availabilities
+from quantum.core.networks import NETWORKS
+from quantum.errors import HTTPBadRequest
+from quantum.hints import shown
 from quantum.plugin import Extension
 
-EXTENSIONS: tuple[Extension, ...] = ()
+EXTENSIONS = (
+    Extension("default-subnetpools", "Default pools", "A subnet may come from the default pool."),
+    Extension("network-ip-availability", "IP availability", "Shows how full networks are."),
+    Extension("network-ip-availability-details", "Pool usage", "Counts the pools apart."),
+    Extension("segment", "Segments", "A network may have several, each with its own subnets."),
+    Extension("standard-attr-segment", "Segment attributes", "Segments have times and revisions."),
+    Extension("subnet-segmentid-writable", "Writable segment_id", "Puts a subnet on a segment."),
+    Extension("subnet_allocation", "Subnet pools", "A subnet may get its CIDR from a pool."),
+    Extension("deferred-ports", "Deferred ports", "Any port may get its address once it is bound."),
+    Extension("hosts-with-room", "Hosts with room", "Lists where a port could have an address."),
+)
+
+_ALL = Availabilities()
+_BY_VERSION = {frozenset({str(version)}): Availabilities([version]) for version in (4, 6)}
 
 
 def endpoints() -> Iterator[Endpoint]:
-    yield from ()
+    yield Endpoint("GET", collection_path(_ALL) + JSON, _availabilities)
+    yield Endpoint("GET", member_path(_ALL) + JSON, partial(resources.show, _ALL))
+    yield Endpoint("GET", f"{member_path(NETWORKS)}/hosts", _hosts)
+
+
+def _availabilities(exchange: Exchange) -> Reply:
+    """`ip_version` chooses what is counted, as well as what is listed."""
+    versions = frozenset(exchange.query.get("ip_version", ()))
+    return resources.index(_BY_VERSION.get(versions, _ALL), exchange)
+
+
+def _hosts(exchange: Exchange) -> Reply:
+    if unknown := sorted(exchange.query.keys() - {"port_id"}):
+        raise HTTPBadRequest(f"[{shown(unknown[0])}] is not a parameter here. Only port_id is.")
+    network_id, port_id = exchange.path["id"], exchange.query.get("port_id", [""])[-1]
+    found = exchange.read(lambda ctx: availability.hosts_with_room(ctx, network_id, port_id))
+    return Reply(200, {"hosts": found})

@@ -1,10 +1,13 @@
 """Networks, subnets, ports and addresses."""
 
+import time
+
 from sqlalchemy import (
     JSON,
     BigInteger,
     Boolean,
     Column,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -27,9 +30,11 @@ networks = Table(
     required("adoptable", Boolean),
     required("is_default", Boolean),
     required("dns_domain"),
+    # Its deferred ports that have no address yet.
+    required("waiting", Integer, default=0),
 )
 
-# A segment outlives its network, retired, for as long as a host may still carry it.
+# A deleted segment is kept, retired, for as long as a host may still carry it.
 segments = Table(
     "segments",
     metadata,
@@ -38,6 +43,11 @@ segments = Table(
     required("position", Integer),
     required("plugin"),
     required("retired", Boolean),
+    required("name"),
+    required("description"),
+    required("created_at"),
+    required("updated_at"),
+    required("revision_number", BigInteger),
     required("network_type"),
     Column("physical_network", String),
     Column("segmentation_id", Integer),
@@ -62,8 +72,12 @@ subnets = Table(
     Column("ipv6_ra_mode", String),
     Column("ipv6_address_mode", String),
     Column("segment_id", String, ForeignKey("segments.id"), index=True),
+    Column("subnetpool_id", String, ForeignKey("subnetpools.id")),
     required("distributed", Boolean),
+    # The size of its `free_ranges`, up to a limit. NULL where guests configure themselves.
+    Column("free", BigInteger),
     UniqueConstraint("network_id", "position"),
+    Index(None, "subnetpool_id", "project_id"),
 )
 
 # The unused parts of each subnet's pools. quantum.core.ipam explains `turn`.
@@ -83,6 +97,8 @@ ports = Table(
     metadata,
     *owned(),
     required("network_id", String, ForeignKey("networks.id")),
+    # Orders an instance's NICs. `created_at` has whole seconds.
+    required("made_at", Double, default=time.time),
     required("mac_address"),
     required("ip_allocation"),
     required("admin_state_up", Boolean),
