@@ -153,3 +153,53 @@ def test_deleting_a_network_races_new_ports_safely(apis):
     for created, deleted in zip(results[::2], results[1::2], strict=True):
         assert (created == "NetworkNotFound") == (deleted is None)
         assert (deleted == "NetworkInUse") == isinstance(created, dict)
+
+
+def test_waiting_and_ordinary_ports_share_the_room_exactly(apis):
+    network_id = with_subnet(apis[0], "10.0.0.0/28")
+
+    def create(api, number):
+        allocation = "deferred" if number % 3 else "immediate"
+        return api.create("port", network_id=network_id, ip_allocation=allocation)
+
+    made = race(apis, 40, create)
+    assert outcomes(made) == {"made": 13, "IpAddressGenerationFailure": 27}
+    ports = [port for port in made if isinstance(port, dict)]
+    register(apis[0], "binder")
+
+    def bind_or_barge_in(api, number):
+        if number % 3 == 2:
+            return api.create("port", network_id=network_id)
+        return api.update("port", ports[number // 3]["id"], {"binding:host_id": "binder"})
+
+    bound = race(apis, 39, bind_or_barge_in)
+    assert outcomes(bound) == {"made": 26, "IpAddressGenerationFailure": 13}
+    assert len({tuple(addresses(port)) for port in bound if isinstance(port, dict)}) == 13
+
+
+def test_a_pool_gives_each_prefix_once(apis):
+    pool = apis[0].create("subnetpool", prefixes=["10.0.0.0/21"], default_prefixlen=24)
+
+    def take(api, _):
+        network_id = api.create("network")["id"]
+        return api.create("subnet", network_id=network_id, subnetpool_id=pool["id"], ip_version=4)
+
+    made = race(apis, 12, take)
+    assert outcomes(made) == {"made": 8, "SubnetAllocationError": 4}
+    subnets = [subnet for subnet in made if isinstance(subnet, dict)]
+    assert len({subnet["cidr"] for subnet in subnets}) == 8
+    race(apis, 8, lambda api, number: api.delete("network", subnets[number]["network_id"]))
+    apis[0].update("subnetpool", pool["id"], default_prefixlen=21)
+    assert take(apis[0], 0)["cidr"] == "10.0.0.0/21"
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "error"),
+    [
+        ("network", {"router:external": True}, "DefaultExternalNetworkExists"),
+        ("subnetpool", {"prefixes": ["10.0.0.0/8"]}, "InvalidInput"),
+    ],
+)
+def test_a_default_has_one_winner(apis, kind, fields, error):
+    made = race(apis, 10, lambda api, _: api.create(kind, fields, is_default=True))
+    assert outcomes(made) == {"made": 1, error: 9}

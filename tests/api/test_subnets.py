@@ -1,6 +1,13 @@
 import pytest
 
-from quantum.errors import GatewayConflictWithAllocationPools, PortNotFound, SubnetInUse
+from quantum.errors import (
+    GatewayConflictWithAllocationPools,
+    GatewayIpInUse,
+    InvalidInput,
+    IpAddressAlreadyAllocated,
+    PortNotFound,
+    SubnetInUse,
+)
 from tests.support.servers import addresses
 
 
@@ -105,3 +112,36 @@ def test_slaac_addresses_come_and_go_with_their_subnet(common):
     assert addresses(changed) == ["10.0.0.2", "fd00:1::f816:3eff:fe01:204"]
     common.api.delete("subnet", subnet["id"])
     assert addresses(common.api.get("port", port["id"])) == ["10.0.0.2"]
+
+
+def test_the_gateway_moves_neither_from_a_router_nor_onto_another_port(common):
+    subnet = make(common, "10.0.0.0/24", allocation_pools=[])
+    network = {"id": subnet["network_id"]}
+    common.port(network, fixed_ips=[{"ip_address": "10.0.0.9"}])
+    with pytest.raises(IpAddressAlreadyAllocated):
+        common.api.update("subnet", subnet["id"], gateway_ip="10.0.0.9")
+    common.api.update("subnet", subnet["id"], gateway_ip="10.0.0.8")
+    router = common.api.create("router")
+    path = f"/v2.0/routers/{router['id']}/add_router_interface"
+    assert common.http("PUT", path, {"subnet_id": subnet["id"]}).status == 200
+    for gateway in ("10.0.0.7", None):
+        with pytest.raises(GatewayIpInUse):
+            common.api.update("subnet", subnet["id"], gateway_ip=gateway)
+
+
+def test_a_routers_interface_holds_even_a_self_configured_subnet(common):
+    subnet = make(common, "fd00:1::/64", ipv6_address_mode="slaac", gateway_ip="fd00:1::1")
+    router = common.api.create("router")
+    path = f"/v2.0/routers/{router['id']}/add_router_interface"
+    port_id = common.http("PUT", path, {"subnet_id": subnet["id"]}).body["port_id"]
+    more = {"cidr": "fd00:2::/64", "ip_version": 6, "ipv6_address_mode": "slaac"}
+    common.api.create("subnet", more, network_id=subnet["network_id"])
+    assert addresses(common.api.get("port", port_id)) == ["fd00:1::1"]
+    with pytest.raises(SubnetInUse, match=router["id"]):
+        common.api.delete("subnet", subnet["id"])
+
+
+@pytest.mark.parametrize("cidr", ["0.1.0.0/24", "0.0.0.0/1", "::/64"])
+def test_reserved_ranges_cannot_be_subnets(common, cidr):
+    with pytest.raises(InvalidInput, match="reserved"):
+        make(common, cidr, enable_dhcp=False)

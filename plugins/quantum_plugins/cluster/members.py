@@ -1,7 +1,7 @@
 """Which hosts are in which cluster, and the routes that say so."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -26,6 +26,7 @@ class HostInAnotherCluster(Conflict): ...
 
 class _Fields(Struct, forbid_unknown_fields=True):
     hosts: Annotated[list[str], msgspec.Meta(max_length=MAX_HOSTS)]
+    id: str | None = None
     name: str | None = None
 
 
@@ -46,13 +47,17 @@ def _index(tx: Transaction, call: Call) -> object:
     found: dict[str, list[str]] = {row.name: [] for row in tx.execute(select(_clusters))}
     for row in tx.execute(select(_members)):
         found[row.cluster].append(row.host)
-    return {"clusters": [{"name": name, "hosts": sorted(found[name])} for name in sorted(found)]}
+    return {"clusters": [_view(name, found[name]) for name in sorted(found)]}
 
 
 def _show(tx: Transaction, call: Call) -> object:
     name = _existing(tx, call)
     hosts = tx.execute(select(_members.c.host).where(_members.c.cluster == name)).scalars()
-    return {"cluster": {"name": name, "hosts": sorted(hosts)}}
+    return {"cluster": _view(name, hosts)}
+
+
+def _view(name: str, hosts: Iterable[str]) -> object:
+    return {"id": name, "name": name, "hosts": sorted(hosts)}
 
 
 def _put(tx: Transaction, call: Call) -> object:
@@ -123,8 +128,8 @@ def _hosts_in(body: Any, name: str) -> list[str]:
     except msgspec.ValidationError as error:
         example = '{"cluster": {"hosts": ["host1"]}}'
         raise InvalidInput.because(f"{str(error)[:200]}. Send a body like {example}") from None
-    if fields.name not in (None, name):
-        raise InvalidInput.because("a cluster's name is the one in its path. Leave name out")
+    if {fields.id, fields.name} - {None, name}:
+        raise InvalidInput.because("a cluster's id and name are those in its path. Leave them out")
     return sorted({_checked(host) for host in fields.hosts})
 
 
