@@ -78,6 +78,7 @@ def upgrade() -> None:
         sa.Column("adoptable", sa.Boolean(), nullable=False),
         sa.Column("is_default", sa.Boolean(), nullable=False),
         sa.Column("dns_domain", String, nullable=False),
+        sa.Column("waiting", sa.Integer(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_networks")),
     )
     op.create_index(op.f("ix_networks_project_id"), "networks", ["project_id"], unique=False)
@@ -88,6 +89,11 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer(), nullable=False),
         sa.Column("plugin", String, nullable=False),
         sa.Column("retired", sa.Boolean(), nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
         sa.Column("network_type", String, nullable=False),
         sa.Column("physical_network", String, nullable=True),
         sa.Column("segmentation_id", sa.Integer(), nullable=True),
@@ -102,6 +108,28 @@ def upgrade() -> None:
         ["network_type", "physical_network", "segmentation_id"],
         unique=False,
     )
+    op.create_table(
+        "subnetpools",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("ip_version", sa.Integer(), nullable=False),
+        sa.Column("prefixes", sa.JSON(), nullable=False),
+        sa.Column("min_prefixlen", sa.Integer(), nullable=False),
+        sa.Column("default_prefixlen", sa.Integer(), nullable=False),
+        sa.Column("max_prefixlen", sa.Integer(), nullable=False),
+        sa.Column("default_quota", sa.BigInteger(), nullable=True),
+        sa.Column("shared", sa.Boolean(), nullable=False),
+        sa.Column("is_default", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_subnetpools")),
+    )
+    op.create_index(op.f("ix_subnetpools_is_default"), "subnetpools", ["is_default"], unique=False)
+    op.create_index(op.f("ix_subnetpools_project_id"), "subnetpools", ["project_id"], unique=False)
     op.create_table(
         "tokens",
         sa.Column("id", String, nullable=False),
@@ -151,6 +179,26 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_carriers_host"), "carriers", ["host"], unique=False)
     op.create_table(
+        "free_prefixes",
+        sa.Column("subnetpool_id", String, nullable=False),
+        sa.Column("cidr", String, nullable=False),
+        sa.Column("spare_bits", sa.Integer(), nullable=False),
+        sa.Column("low", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["subnetpool_id"],
+            ["subnetpools.id"],
+            name=op.f("fk_free_prefixes_subnetpool_id"),
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("subnetpool_id", "cidr", name=op.f("pk_free_prefixes")),
+    )
+    op.create_index(
+        op.f("ix_free_prefixes_subnetpool_id_spare_bits_low"),
+        "free_prefixes",
+        ["subnetpool_id", "spare_bits", "low"],
+        unique=False,
+    )
+    op.create_table(
         "ports",
         sa.Column("id", String, nullable=False),
         sa.Column("project_id", String, nullable=False),
@@ -161,6 +209,7 @@ def upgrade() -> None:
         sa.Column("updated_at", String, nullable=False),
         sa.Column("revision_number", sa.BigInteger(), nullable=False),
         sa.Column("network_id", String, nullable=False),
+        sa.Column("made_at", sa.Double(), nullable=False),
         sa.Column("mac_address", String, nullable=False),
         sa.Column("ip_allocation", String, nullable=False),
         sa.Column("admin_state_up", sa.Boolean(), nullable=False),
@@ -250,18 +299,29 @@ def upgrade() -> None:
         sa.Column("ipv6_ra_mode", String, nullable=True),
         sa.Column("ipv6_address_mode", String, nullable=True),
         sa.Column("segment_id", String, nullable=True),
+        sa.Column("subnetpool_id", String, nullable=True),
         sa.Column("distributed", sa.Boolean(), nullable=False),
+        sa.Column("free", sa.BigInteger(), nullable=True),
         sa.ForeignKeyConstraint(
             ["network_id"], ["networks.id"], name=op.f("fk_subnets_network_id")
         ),
         sa.ForeignKeyConstraint(
             ["segment_id"], ["segments.id"], name=op.f("fk_subnets_segment_id")
         ),
+        sa.ForeignKeyConstraint(
+            ["subnetpool_id"], ["subnetpools.id"], name=op.f("fk_subnets_subnetpool_id")
+        ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_subnets")),
         sa.UniqueConstraint("network_id", "position", name=op.f("uq_subnets_network_id_position")),
     )
     op.create_index(op.f("ix_subnets_project_id"), "subnets", ["project_id"], unique=False)
     op.create_index(op.f("ix_subnets_segment_id"), "subnets", ["segment_id"], unique=False)
+    op.create_index(
+        op.f("ix_subnets_subnetpool_id_project_id"),
+        "subnets",
+        ["subnetpool_id", "project_id"],
+        unique=False,
+    )
     op.create_table(
         "addresses",
         sa.Column("subnet_id", String, nullable=False),
