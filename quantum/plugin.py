@@ -52,6 +52,18 @@ class Transaction(Protocol):
     def create_subnet(self, project_id: str, fields: Mapping[str, Any]) -> Subnet:
         """As `POST /v2.0/subnets` with these fields."""
 
+    def find(self, kind: str, filters: Mapping[str, object]) -> Sequence[Mapping[str, Any]]:
+        """As a `GET` of the list of a kind, such as "router", with these filters."""
+
+    def create(self, kind: str, project_id: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        """As a `POST` of any kind that a project owns. The answer is as the API shows it."""
+
+    def update(self, kind: str, id: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        """As a `PUT`."""
+
+    def add_router_interface(self, router_id: str, subnet_id: str) -> None:
+        """Make the router the subnet's gateway."""
+
     def execute(self, statement: "Executable") -> "CursorResult[*tuple[Any, ...]]":
         """Run a SQLAlchemy statement on the plugin's own tables."""
 

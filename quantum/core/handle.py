@@ -3,17 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import msgspec
 from sqlalchemy import CursorResult, Executable, bindparam, or_, select
 
 from quantum.core import crud, segments
 from quantum.core.access import SERVER
 from quantum.core.context import Context
+from quantum.core.listing import Query
 from quantum.core.networks import NETWORKS
+from quantum.core.owned import OwnedResource
+from quantum.core.resource import Resource
+from quantum.core.routing import interfaces
+from quantum.core.service import RESOURCES
 from quantum.core.subnets import SUBNETS
 from quantum.db import records
 from quantum.db.tables import networks
 from quantum.model import Network, Subnet
 
+_OWNED = {each.name: each for each in RESOURCES if isinstance(each, OwnedResource)}
 _USABLE = (
     select(networks)
     .where(or_(networks.c.project_id == bindparam("project_id"), networks.c.shared))
@@ -44,8 +51,36 @@ class Handle:
     def create_subnet(self, project_id: str, fields: Mapping[str, Any]) -> Subnet:
         return crud.create(self._ctx, SUBNETS, [{**fields, "project_id": project_id}])[0]
 
+    def find(self, kind: str, filters: Mapping[str, object]) -> Sequence[Mapping[str, Any]]:
+        query = Query(filters={name: [str(value)] for name, value in filters.items()})
+        return self._shown(kind, crud.index(self._ctx, _resource(kind), query))
+
+    def create(self, kind: str, project_id: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        if kind == NETWORKS.name:
+            return self._shown(kind, [self.create_network(project_id, fields)])[0]
+        body = {**fields, "project_id": project_id}
+        return self._shown(kind, crud.create(self._ctx, _resource(kind), [body]))[0]
+
+    def update(self, kind: str, id: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._shown(kind, [crud.update(self._ctx, _resource(kind), id, fields)])[0]
+
+    def add_router_interface(self, router_id: str, subnet_id: str) -> None:
+        interfaces.add(self._ctx, router_id, {"subnet_id": subnet_id})
+
     def execute(self, statement: Executable) -> CursorResult[*tuple[Any, ...]]:
         return self._tx.run(statement)
 
     def lock(self, name: str) -> None:
         self._tx.lock(f"plugin:{self._plugin}:{name}")
+
+    def _shown(self, kind: str, found: Sequence[object]) -> list[dict[str, Any]]:
+        views: list[dict[str, Any]] = msgspec.json.decode(
+            msgspec.json.encode(_resource(kind).view(SERVER, found))
+        )
+        return views
+
+
+def _resource(kind: str) -> Resource[Any]:
+    if kind not in _OWNED:
+        raise ValueError(f"{kind!r} is not one of: {', '.join(_OWNED)}.")
+    return _OWNED[kind]

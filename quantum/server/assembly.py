@@ -75,7 +75,7 @@ class Assembly:
         for name, listener in self._listeners.items():
             yield Delivery(service, name, listener)
         # Subscriptions that are no longer allowed must come to show it.
-        if self._webhooks.allowed_addresses or service.read(progress.exist):
+        if service.read(progress.exist) or self._webhooks.allowed_addresses:
             tls = self._trust or ssl.create_default_context()
             yield Dispatcher(service, partial(HttpCourier, self._webhooks, tls))
 

@@ -19,6 +19,7 @@ from quantum.model import Change, Event
 
 _WINDOW = 2000  # Changes in one look, so that a subscriber that is far behind takes its turn.
 _BATCH = 50
+_NOT_LOGGED = {"source_addresses", "port_details"}  # A read looks these up elsewhere.
 _BY_NAME = {resource.name: resource for resource in RESOURCES}
 _decode = msgspec.json.Decoder(Event).decode
 _MENTIONING = (
@@ -63,7 +64,8 @@ def _messages(hook: Webhook, row: AnyRow) -> Iterator[Message]:
         if record is None or record.project_id != hook.project_id:
             continue
         # Whoever subscribed, the receiver is shown what the project's least role may read.
-        data = {kind: _BY_NAME[kind].view(Caller("reader", hook.project_id), [record])[0]}
+        view = _BY_NAME[kind].view(Caller("reader", hook.project_id), [record])[0]
+        data = {kind: {name: value for name, value in view.items() if name not in _NOT_LOGGED}}
         events: list[tuple[str, object]] = [(f"{kind}.{change.action}", data)]
         if change.new_addresses:
             events.append((ADDRESS_ALLOCATED, {**data, "addresses": change.new_addresses}))
