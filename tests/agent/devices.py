@@ -68,6 +68,13 @@ def frame(payload, *, to=BROADCAST, source="02:00:00:00:99:99", tags=(), etherty
     return header + tagged + struct.pack("!H", ethertype) + payload
 
 
+def udp(source, destination, port):
+    addresses = socket.inet_aton(source) + socket.inet_aton(destination)
+    header = struct.pack("!BBHIBBH", 0x45, 0, 28, 0, 64, 17, 0) + addresses
+    checksum = 0xFFFF - sum(struct.unpack("!10H", header)) % 0xFFFF
+    return header[:10] + checksum.to_bytes(2) + addresses + struct.pack("!HHHH", 9, port, 8, 0)
+
+
 def _arrives(sender, receivers, seconds, header):
     mark = os.urandom(46)
 

@@ -18,6 +18,7 @@ from tests.agent.devices import (
     misses,
     parted,
     reaches,
+    udp,
     wait_for_reason,
     wait_for_stray,
 )
@@ -196,7 +197,7 @@ def test_the_host_and_its_guests_do_not_hear_each_other(lab, host, red, near, fa
             for to in targets:
                 sender.send(frame(asking, to=to, ethertype=0x806))
                 for source, address in [("10.0.0.9", host.address), ("0.0.0.0", "255.255.255.255")]:
-                    sender.send(frame(_udp(source, address, 5000), to=to, ethertype=0x800))
+                    sender.send(frame(udp(source, address, 5000), to=to, ethertype=0x800))
         assert joined(guest, remote)
         with pytest.raises(BlockingIOError):
             service.recv(99)
@@ -209,13 +210,6 @@ def test_the_host_and_its_guests_do_not_hear_each_other(lab, host, red, near, fa
 def _arp_request(address):
     sender = bytes.fromhex("020000009999") + socket.inet_aton("0.0.0.0")
     return struct.pack("!HHBBH", 1, 0x800, 6, 4, 1) + sender + bytes(6) + socket.inet_aton(address)
-
-
-def _udp(source, destination, port):
-    addresses = socket.inet_aton(source) + socket.inet_aton(destination)
-    header = struct.pack("!BBHIBBH", 0x45, 0, 28, 0, 64, 17, 0) + addresses
-    checksum = 0xFFFF - sum(struct.unpack("!10H", header)) % 0xFFFF
-    return header[:10] + checksum.to_bytes(2) + addresses + struct.pack("!HHHH", 9, port, 8, 0)
 
 
 def test_the_bridges_mac_stays_as_taps_come_and_go(lab, host, red, near, far, tap):
@@ -263,5 +257,5 @@ def test_the_tap_of_a_port_that_is_cut_off_does_not_lead_to_the_host(lab, host, 
         service.settimeout(30)
         for sender, source in [(guest, "10.0.0.8"), (hosts_own, "10.0.0.9")]:
             to = links(host)[sender.name]["address"]
-            sender.send(frame(_udp(source, host.address, 5000), to=to, ethertype=0x800))
+            sender.send(frame(udp(source, host.address, 5000), to=to, ethertype=0x800))
         assert service.recvfrom(99)[1][0] == "10.0.0.9"
