@@ -6,17 +6,15 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from quantum import loader
 from quantum.client import Client
-from quantum.errors import ApiError, LoadError, Unreachable
+from quantum.errors import ApiError, Unreachable
 from quantum.lab import machines, outside
 from quantum.lab.machines import SERVER_PORT, Host, Sections
 from quantum.lab.places import Part
 from quantum.lab.processes import wait_until
-from quantum.plugin import Plugin
 
 if TYPE_CHECKING:
     from quantum.lab.cloud import Lab
@@ -30,12 +28,6 @@ _PLUGIN_SETTINGS: Sections = {
         "public_range": outside.CIDRS[0],
     },
 }
-
-
-def _is_built(plugin: str) -> bool:
-    with suppress(LoadError):
-        return bool(loader.load(loader.PLUGINS, plugin, Plugin))
-    return False
 
 
 def build_network(lab: "Lab", listener: socket.socket, owner: ExitStack | None) -> None:
@@ -79,7 +71,7 @@ def _server_settings(lab: "Lab", given: Mapping[str, object]) -> Sections:
         "listen": f"{lab.server.address}:{SERVER_PORT}",
         "allow_plain_http": "true",
         "state_dir": lab.server.inside / "state",
-        "plugins": ", ".join(dict.fromkeys([lab.plugin, *filter(_is_built, _PLUGINS)])),
+        "plugins": ", ".join(dict.fromkeys([lab.plugin, *_PLUGINS])),
     }
     enabled = re.findall(r"\w+", str(given.get("plugins", server["plugins"])))
     plugins = {name: _PLUGIN_SETTINGS[name] for name in enabled if name in _PLUGIN_SETTINGS}

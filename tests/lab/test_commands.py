@@ -30,19 +30,22 @@ def web(lab):
 
 
 def test_boot_uses_the_only_network_and_otherwise_lists_them(lab, user):
+    lab.public()
     assert "quantum lab network" in user.refused("boot", "a", "--host", "host1")
     red = lab.network("10.0.0.0/24", "fd10::/64", name="red")
     printed = user.run("boot", "a", "--host", "host1").split()
     (port,) = guest_ports(lab)
     assert printed == [ip["ip_address"] for ip in port["fixed_ips"]]
-    assert (port["status"], port["binding:host_id"]) == ("ACTIVE", "host1")
+    assert (port["status"], port["binding:host_id"], port["dns_name"]) == ("ACTIVE", "host1", "a")
 
     twin = lab.network("10.1.0.0/24", name="red")
     for choice in ([], ["--network", "red"], ["--network", "green"]):
         error = user.refused("boot", "b", "--host", "host1", *choice)
         assert red["id"] in error
         assert twin["id"] in error
-    assert user.run("boot", "b", "--host", "host2", "--network", twin["id"]).startswith("10.1.0.")
+    no_dns_name = "b_2"
+    printed = user.run("boot", no_dns_name, "--host", "host2", "--network", twin["id"])
+    assert printed.startswith("10.1.0.")
 
 
 def test_rm_deletes_only_the_ports_that_boot_made(lab, user, web):
@@ -56,7 +59,7 @@ def test_rm_deletes_only_the_ports_that_boot_made(lab, user, web):
     assert [port["id"] for port in guest_ports(lab)] == [given["id"]]
     for host in lab.hosts:
         assert "tap" not in host.run("ip", "-brief", "link").stdout
-        assert host.run("ip", "netns").stdout == ""
+        assert not {"web", "db"} & set(host.run("ip", "netns").stdout.split())
 
 
 def test_a_boot_that_fails_says_why_and_is_undone(lab, user):
@@ -83,6 +86,8 @@ def test_a_boot_that_fails_says_why_and_is_undone(lab, user):
         (["stop", "trunk"], "not one of the machines"),
         (["restart", "host1", "agnet"], "Did you mean 'agent'?"),
         (["network", "blue", "10.0.0.0/24", "nonsense"], "nonsense"),
+        (["router", "red", "rde"], "no network 'rde'"),
+        (["expose", "wbe"], "Did you mean 'web'?"),
         (["up"], "already up"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",

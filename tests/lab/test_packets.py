@@ -64,7 +64,9 @@ def test_networks_sharing_a_cidr_stay_apart(lab):
         heard = broadcast(sender, among=[*peers, twin, far_stranger], expect=peers)
         assert heard == set(peers)
 
-    assert {frame.source for frame in near_frames + far_frames} == {twin.mac, far_stranger.mac}
+    guests = {guest.mac for guest in lab.guests}
+    sources = {frame.source for frame in near_frames + far_frames}
+    assert sources & guests == {twin.mac, far_stranger.mac}
 
 
 def test_a_frame_aimed_at_a_mac_in_another_network_does_not_arrive(lab):

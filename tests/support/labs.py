@@ -2,15 +2,16 @@
 
 import os
 import signal
-from contextlib import ExitStack, suppress
-from functools import cache
+from contextlib import ExitStack
+from functools import cache, partial
 from itertools import count
 
 import pytest
 
-from quantum.errors import HTTPNotFound
+from quantum.errors import FlatNetworkInUse
 from quantum.lab import kernel, processes
 from quantum.lab.cloud import Lab
+from tests.support.waiting import wait_for
 
 PATIENCE = processes.PATIENCE
 
@@ -139,7 +140,7 @@ def _empty(lab):
     lab.outside.stop()
     api = lab.api
     _delete_all(api, "webhook", "vif", "floatingip")
-    for router in _listed(api, "router"):
+    for router in api.list("router"):
         api.update("router", router["id"], routes=[])
         for port in api.list("port", device_id=router["id"]):
             if port["device_owner"] != "network:router_gateway":
@@ -149,16 +150,23 @@ def _empty(lab):
     for port in api.list("port"):
         if not port["device_owner"].startswith("network:"):
             api.delete("port", port["id"])
+    flat = api.list("network", **{"provider:network_type": "flat"})
     _delete_all(api, "network", "subnetpool", "cluster")
+    for network in flat:
+        wait_for(partial(_is_free, api, network), "the hosts to let go of a flat network")
 
 
-def _listed(api, kind):
-    with suppress(HTTPNotFound):
-        return api.list(kind)
-    return []
+def _is_free(api, flat):
+    """The next test may want the same physical network."""
+    segment = {key: flat[key] for key in ("provider:network_type", "provider:physical_network")}
+    try:
+        api.delete("network", api.create("network", segment)["id"])
+    except FlatNetworkInUse:
+        return False
+    return True
 
 
 def _delete_all(api, *kinds):
     for kind in kinds:
-        for resource in _listed(api, kind):
+        for resource in api.list(kind):
             api.delete(kind, resource["id"])
