@@ -155,6 +155,7 @@ def edge_table(source: str) -> Table:
         chain leaks {{
             type filter hook postrouting priority srcnat + 10
             oifname != "{OUT}" accept
+            meta nfproto ipv6 accept
             ip saddr != {TRANSIT} accept
             {source and f"icmp type destination-unreachable ip saddr set {source} accept"}
             drop
