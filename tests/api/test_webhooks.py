@@ -358,8 +358,8 @@ def test_routers_and_floating_ips_are_shown_as_the_api_shows_them(common, member
     public = common.network("203.0.113.0/24", **{"router:external": True})
     hook = member.create("webhook", url=hearing.url, events=["router.*", "floatingip.created"])
     router = member.create("router")
-    floating = member.create("floatingip", floating_network_id=public["id"], name="last")
-    hearing.until("floatingip.created", "last")
+    floating = member.create("floatingip", floating_network_id=public["id"])
+    wait_for(lambda: any("floatingip" in each.event["data"] for each in hearing.heard))
     member.delete("webhook", hook["id"])
     del router["source_addresses"], floating["port_details"]
     assert [each.event["data"] for each in hearing.heard[-2:]] == [
