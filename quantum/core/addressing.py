@@ -58,7 +58,7 @@ def assign(ctx: Context, port: Port, wishes: Sequence[Wish] | None) -> tuple[Fix
     if wishes is None:
         rooms, every = room.by_segment(ctx.tx, port.network_id), [*subnets.values()]
         best = min(every, key=lambda subnet: not rooms[subnet.segment_id], default=None)
-        return usual(ctx, port, _on(every, best and best.segment_id))
+        return usual(ctx, port, _on(every, best.segment_id if best else None))
 
     resolved = [(_subnet_for(wish, subnets, port), wish.ip_address) for wish in wishes]
     segment_ids = {subnet.segment_id for subnet, _ in resolved}

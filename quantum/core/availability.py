@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from ipaddress import ip_address
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -20,7 +19,7 @@ from quantum.core.resource import Resource
 from quantum.db import records
 from quantum.db.tables import addresses, agents, networks, subnets
 from quantum.db.transaction import Rows
-from quantum.errors import InvalidInput, NetworkNotFound
+from quantum.errors import InvalidInput, NetworkNotFound, NotFound
 from quantum.model import Host, Subnet
 
 IP_VERSION = Choice((4, 6))
@@ -30,7 +29,9 @@ _SUBNETS = (
 )
 _ON_SUBNETS = addresses.c.subnet_id.in_(bindparam("ids"))
 _USED = (
-    select(addresses.c.subnet_id, func.count()).where(_ON_SUBNETS).group_by(addresses.c.subnet_id)
+    select(addresses.c.subnet_id, func.count().label("used"))
+    .where(_ON_SUBNETS)
+    .group_by(addresses.c.subnet_id)
 )
 _ADDRESSES = select(addresses.c.subnet_id, addresses.c.ip_address).where(_ON_SUBNETS)
 _OPEN_HOSTS = select(agents.c.registration).where(agents.c.admin_state_up).order_by(agents.c.host)
@@ -118,7 +119,7 @@ class Availabilities(Resource[Availability]):
         """Paging needs `id`, but Neutron shows none."""
         return super().view(caller, records, only or self.by_name.keys() - {"id"})
 
-    def missing(self, id: str) -> Any:
+    def missing(self, id: str) -> NotFound:
         return NETWORKS.missing(id)
 
 
@@ -150,7 +151,7 @@ def hosts_with_room(ctx: Context, network_id: str, port_id: str | None) -> list[
 
 def _by_network(ctx: Context, rows: Rows) -> defaultdict[str, list[SubnetAvailability]]:
     by_id = {subnet.id: subnet for subnet in records.as_subnets(ctx.tx, rows)}
-    used = {id: count for id, count in ctx.tx.all_among(_USED, by_id)}  # noqa: C416
+    used = {row.subnet_id: row.used for row in ctx.tx.all_among(_USED, by_id)}
     uncounted = {row.id for row in rows if row.free in (None, room.PLENTY)}
     in_pools = Counter(
         id

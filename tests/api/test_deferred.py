@@ -105,6 +105,19 @@ def test_nothing_takes_the_room_that_was_promised(cloud):
     assert addresses(bind(cloud, waiting[1], "linux"))[0] == "10.0.0.12"
 
 
+def test_a_floating_ip_leaves_the_promised_room(common):
+    public = common.network("203.0.113.0/30", **{"router:external": True})
+    port = deferred(common, public)
+    for chosen in ({}, {"floating_ip_address": "203.0.113.2"}):
+        body = {"floatingip": {"floating_network_id": public["id"], **chosen}}
+        assert common.http("POST", "/v2.0/floatingips", body).status == 409
+    common.api.delete("port", port["id"])
+    common.api.create("floatingip", floating_network_id=public["id"])
+    assert availability(common, public)["free_ips"] == 0
+    common.api.delete("network", public["id"])
+    assert common.api.list("floatingip") == []
+
+
 def test_subnets_come_and_go_only_as_the_promises_allow(common):
     network = common.network("10.0.0.0/30", "10.0.1.0/30", "fd00:1::/64")
     first, second, six = network["subnets"]

@@ -130,7 +130,7 @@ def test_the_gateway_moves_neither_from_a_router_nor_onto_another_port(common):
 
 
 def test_a_routers_interface_holds_even_a_self_configured_subnet(common):
-    subnet = make(common, "fd00:1::/64", ipv6_address_mode="slaac", gateway_ip="fd00:1::1")
+    subnet = make(common, "fd00:1::/64", ipv6_ra_mode="slaac", gateway_ip="fd00:1::1")
     router = common.api.create("router")
     path = f"/v2.0/routers/{router['id']}/add_router_interface"
     port_id = common.http("PUT", path, {"subnet_id": subnet["id"]}).body["port_id"]

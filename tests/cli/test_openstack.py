@@ -85,3 +85,36 @@ net.delete_network(network, ignore_missing=False)
 def test_the_sdk(run):
     assert run(sys.executable, "-c", SDK).splitlines() == ["['www'] ['six']", "5 fd00:1::1"]
     assert run.api.list("network") == []
+
+
+ADDRESSES = """
+import openstack
+net = openstack.connect().network
+pool = net.create_subnet_pool(
+    name="all", prefixes=["10.8.0.0/16"], default_prefix_length=24, is_default=True
+)
+net.update_subnet_pool(pool, prefixes=["10.8.0.0/15"])
+print([(p.prefixes, p.default_prefix_length) for p in net.subnet_pools(is_default=True)])
+network = net.create_network(name="web")
+net.update_segment(next(net.segments(network_id=network.id)), name="east")
+west = net.create_segment(name="west", network_id=network.id, network_type="vlan")
+on = {"network_id": network.id, "ip_version": 4}
+net.create_subnet(**on, segment_id=net.find_segment("east").id, use_default_subnet_pool=True)
+net.create_subnet(**on, segment_id=west.id, subnet_pool_id=pool.id, prefix_length=28)
+print(net.create_port(network_id=network.id).ip_allocation)
+print([(a.total_ips, a.used_ips) for a in net.network_ip_availabilities(ip_version=4)])
+found = net.find_network_ip_availability(network.id, ignore_missing=False)
+print([each["cidr"] for each in found.subnet_ip_availability])
+net.delete_subnet(next(net.subnets(segment_id=west.id)), ignore_missing=False)
+net.delete_segment(west, ignore_missing=False)
+"""
+
+
+def test_the_sdk_on_pools_segments_and_availability(run):
+    assert run(sys.executable, "-c", ADDRESSES).splitlines() == [
+        "[(['10.8.0.0/15'], 24)]",
+        "deferred",
+        "[(266, 0)]",
+        "['10.8.0.0/24', '10.8.1.0/28']",
+    ]
+    assert [segment["name"] for segment in run.api.list("segment")] == ["east"]
