@@ -22,8 +22,16 @@ HOSTS, OPTIONS, NAMES, LEASES = "hosts", "options", "names", "leases"
 _DNS, _HOST_NAME, _MTU, _SEARCH, _DNS6, _SEARCH6 = 6, 12, 26, 119, 23, 24
 _ON_LINK, _DEFAULT = IPv4Address(0), IPv4Network("0.0.0.0/0")
 _LONGEST_OPTION = 255
-_MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
+MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 _STATEFUL, _STATELESS = "dhcpv6-stateful", "dhcpv6-stateless"
+
+# A guest's options must be tied to it by tags. dnsmasq up to 2.90 corrupts its memory when it reads
+# again a hosts file that sets one, so each byte of a MAC sets a tag instead, and six name a guest.
+_BYTE_TAGS = "".join(
+    f"dhcp-mac=set:{place}-{byte:02x},{'*:' * place}{byte:02x}{':*' * (5 - place)}\n"
+    for place in range(6)
+    for byte in range(256)
+)
 
 Address = IPv4Address | IPv6Address
 
@@ -125,7 +133,7 @@ class Scope:
             "dhcp-authoritative",
             *("no-ping", "dhcp-ignore-names", "dhcp-ignore-clid"),
             # Another server may be in charge of such a guest, and must not be contradicted.
-            "dhcp-ignore=tag:!dhcpv6,tag:!ipv4",
+            "dhcp-ignore=tag:!dhcpv6,tag:!known",
             f"dhcp-duid=0,{self._mac.hex(':')}",
             f"ra-param={DEVICE},600,0",
         ]
@@ -133,25 +141,25 @@ class Scope:
             lines.append(f"server={RELAY[0]}#{RELAY[1]}")
         for served in self._served.values():
             lines.extend(self._range(served))
-        return "\n".join([*lines, ""])
+        return "\n".join([*lines, _BYTE_TAGS])
 
     def options(self) -> str:
         """Those of the subnets. A guest's own take their place."""
-        lines = [_option("", 4, _MTU, self.network.mtu)]
-        lines += [_option("", v, c, (self._domain,)) for v, c in ((4, _SEARCH), (6, _SEARCH6))]
+        lines = [_option([], 4, _MTU, self.network.mtu)]
+        lines += [_option([], v, c, (self._domain,)) for v, c in ((4, _SEARCH), (6, _SEARCH6))]
         every: dict[Address, None] = {}
         for served in self._served.values():
             servers = self._name_servers(served)
             if served.cidr.version == 6:
                 every.update(dict.fromkeys(servers))
-                lines.append(_option(served.tag, 6, _DNS6, servers))
+                lines.append(_option([served.tag], 6, _DNS6, servers))
                 continue
             gateway = self._gateway(served)
-            lines.append(_option(served.tag, 4, _DNS, servers))
-            lines.append(_option(served.tag, 4, ROUTER, (gateway,) if gateway else ()))
-            lines.append(_option(served.tag, 4, ROUTES, self._routes(served, gateway, False)))
+            lines.append(_option([served.tag], 4, _DNS, servers))
+            lines.append(_option([served.tag], 4, ROUTER, (gateway,) if gateway else ()))
+            lines.append(_option([served.tag], 4, ROUTES, self._routes(served, gateway, False)))
         # A request for information alone names no subnet.
-        lines.append(_option("", 6, _DNS6, tuple(every)[:8]))
+        lines.append(_option([], 6, _DNS6, tuple(every)[:8]))
         return "".join(lines)
 
     def concerns(self, port: Endpoint) -> bool:
@@ -174,7 +182,7 @@ class Scope:
         return ""
 
     def _entry(self, port: Endpoint) -> Entry:
-        if not _MAC.fullmatch(port.mac_address):
+        if not MAC.fullmatch(port.mac_address):
             raise ValueError("its MAC address is malformed")
         first: _Served | None = None
         addresses: list[Address] = []
@@ -201,11 +209,10 @@ class Scope:
                 gateway = IPv4Address(routers[0]) if routers else None
             values.setdefault((4, ROUTES), self._routes(first, gateway, port.preferred_gateway))
 
-        tag = f"p{port.mac_address.replace(':', '')}"
-        words = [port.mac_address, f"set:{tag}", *["set:ipv4"] * bool(first)]
+        tags = [f"{place}-{byte}" for place, byte in enumerate(port.mac_address.split(":"))]
         return Entry(
-            host=",".join([*words, *map(_word, addresses)]) + "\n",
-            options="".join(_option(tag, *key, value) for key, value in values.items()),
+            host=",".join([port.mac_address, *map(_word, addresses)]) + "\n" if addresses else "",
+            options="".join(_option(tags, *key, value) for key, value in values.items()),
             addresses=tuple(map(str, addresses)),
             fault=fault,
         )
@@ -295,7 +302,7 @@ def _word(item: Address | Domain) -> str:
     return f"[{item}]" if isinstance(item, IPv6Address) else str(item)
 
 
-def _option(tag: str, version: int, code: int, value: Value) -> str:
+def _option(tags: Iterable[str], version: int, code: int, value: Value) -> str:
     """With no value, it keeps dnsmasq from sending one of its own."""
     words: Iterable[str]
     if isinstance(value, str):
@@ -307,4 +314,4 @@ def _option(tag: str, version: int, code: int, value: Value) -> str:
     else:
         words = map(_word, value)
     name = f"option6:{code}" if version == 6 else str(code)
-    return ",".join([*[f"tag:{tag}"] * bool(tag), name, *words]) + "\n"
+    return ",".join([*(f"tag:{tag}" for tag in tags), name, *words]) + "\n"

@@ -18,7 +18,7 @@ from quantum_agents.anycast import Anycast
 from quantum_agents.daemons import Daemon
 from quantum_agents.dhcp.book import Book, Held, Owner, put
 from quantum_agents.dhcp.releases import release
-from quantum_agents.dhcp.scope import DEVICE, HOSTS, NAMES, OPTIONS, Entry, Scope
+from quantum_agents.dhcp.scope import DEVICE, HOSTS, MAC, NAMES, OPTIONS, Entry, Scope
 from quantum_agents.layouts import Layout, Route
 from quantum_agents.service import leg_name
 from quantum_agents.spaces import Space
@@ -170,7 +170,7 @@ class Site:
 
     def _lay_out(self, duty: Duty) -> None:
         def heard(ports: Sequence[Endpoint]) -> frozenset[str]:
-            return frozenset(port.mac_address for port in ports if self._parts[port.id][1].host)
+            return frozenset(filter(MAC.fullmatch, (port.mac_address for port in ports)))
 
         self._anycast = anycast = Anycast(
             name=DEVICE,

@@ -1,0 +1,114 @@
+"""DHCP and DNS as they are on the wire, read without the product's help."""
+
+import os
+import socket
+import struct
+from contextlib import suppress
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from quantum.lab.probes import Capture
+from quantum.lab.processes import wait_until
+
+DISCOVER, OFFER, REQUEST, ACK, NAK = 1, 2, 3, 5, 6
+_COOKIE = bytes([99, 130, 83, 99])
+_IP = 0x0800
+
+
+class Reply(NamedTuple):
+    source: str
+    """The frame's MAC, which tells one host's server from another's."""
+    id: bytes
+    address: str
+    next_server: str
+    options: dict[int, bytes]
+    checksum_is_valid: bool
+
+    @property
+    def kind(self):
+        return self.options[53][0]
+
+
+def replies(frames):
+    """What DHCPv4 servers said."""
+    return [
+        _reply(frame.source, frame.payload)
+        for frame in frames
+        if frame.ethertype == _IP and frame.payload[9] == 17 and frame.payload[20:22] == b"\0\x43"
+    ]
+
+
+def _reply(source, packet):
+    udp = packet[20 : int.from_bytes(packet[2:4])]
+    body, summed = udp[8:], packet[12:20] + struct.pack("!HH", 17, len(udp)) + udp
+    options, rest = {}, body[240:]
+    while rest and rest[0] != 255:
+        assert rest[0] not in options
+        options[rest[0]], rest = rest[2 : 2 + rest[1]], rest[2 + rest[1] :]
+    addresses = (str(IPv4Address(body[start : start + 4])) for start in (16, 20))
+    valid = int.from_bytes(summed + bytes(len(summed) % 2)) % 0xFFFF == 0
+    return Reply(source, body[4:8], *addresses, options, valid)
+
+
+def ask(place, mac, kind=DISCOVER, *, holding="0.0.0.0", options=b"", seconds=10, linger=0):
+    """Broadcast one message from eth0, asking for every option. Every reply to it."""
+    id, held = os.urandom(4), IPv4Address(holding).packed
+    header = struct.pack(
+        "!BBBx4s4x4s12x16s192x", 1, 1, 6, id, held, bytes.fromhex(mac.replace(":", ""))
+    )
+    wishes = bytes([53, 1, kind, 57, 2, 5, 120, 55, 254, *range(1, 255)])
+    body = header + _COOKIE + wishes + options + b"\xff"
+    ip = struct.pack("!BxH4xBB2x4s4s", 0x45, 28 + len(body), 64, 17, held, b"\xff" * 4)
+    ip = ip[:10] + (-int.from_bytes(ip) % 0xFFFF).to_bytes(2) + ip[12:]
+    packet = ip + struct.pack("!HHH2x", 68, 67, 8 + len(body)) + body
+    capture = Capture(place, "eth0")
+
+    def answers():
+        return [reply for reply in replies(capture.read()) if reply.id == id]
+
+    with capture, place.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as line:
+        line.sendto(packet, ("eth0", _IP, 0, 0, b"\xff" * 6))
+        wait_until(answers, seconds)
+        wait_until(lambda: len(answers()) > 1, linger)
+        return answers()
+
+
+def routes(option):
+    """Option 121, as next hops by destination."""
+    found = {}
+    while option:
+        size = (option[0] + 7) // 8
+        destination = IPv4Address(option[1 : 1 + size].ljust(4, b"\0"))
+        found[f"{destination}/{option[0]}"] = str(IPv4Address(option[1 + size : 5 + size]))
+        option = option[5 + size :]
+    return found
+
+
+def labels(name):
+    return b"".join(bytes([len(label)]) + label.encode() for label in f"{name}.".split("."))
+
+
+def look_up(place, server, name, *, tcp=False, seconds=10):
+    """A name's IPv4 address, or else the answer's code. None if there is no answer."""
+    question = struct.pack("!HHH6x", 7, 0x0100, 1) + labels(name) + struct.pack("!HH", 1, 1)
+    kind = socket.SOCK_STREAM if tcp else socket.SOCK_DGRAM
+    family = socket.AF_INET6 if ":" in server else socket.AF_INET
+    with place.socket(family, kind) as line, suppress(OSError):
+        line.settimeout(seconds)
+        line.connect((server, 53))
+        line.send(len(question).to_bytes(2) * tcp + question)
+        answer = line.recv(4096)[2 * tcp :]
+        codes = {0: "NODATA", 2: "SERVFAIL", 3: "NXDOMAIN", 5: "REFUSED"}
+        return str(IPv4Address(answer[-4:])) if answer[7] else codes[answer[3] & 15]
+    return None
+
+
+def dnsmasqs(host):
+    """The ids, as the host knows them, of the processes that serve each segment."""
+    found = {}
+    for process in (host.holder.proc / "root/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            for word in (process / "cmdline").read_text().split("\0"):
+                if word.startswith("--pid-file=/run/quantum-dhcp/"):
+                    found.setdefault(word.split("/")[3], []).append(int(process.name))
+    return found
