@@ -6,10 +6,12 @@ Each line of input is a case, and is run in a child process, which saves startin
 import os
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
 from quantum.model import HostBridge
+from quantum_agents.takeover import keeper as pace
 from quantum_agents.takeover import steps
 from quantum_agents.takeover.keeper import Keeper
 
@@ -56,9 +58,14 @@ def run(mishap="", after="0", interface="eth0"):
         return keeper.recover() or ""
     if mishap in globals():
         steps.STEPS = (*steps.STEPS[: int(after)], globals()[mishap], *steps.STEPS[int(after) :])
-    return keeper.settle(HostBridge(name="br100", interface=interface))
+    wanted = HostBridge(name="br100", interface=interface)
+    for _ in range(3 if mishap == "meddled" else 0):
+        assert keeper.settle(wanted) == ""
+        subprocess.run(["ip", "address", "add", "10.97.0.1/24", "dev", "eth0"], check=True)
+    return keeper.settle(wanted)
 
 
+pace._SETTLE_SECONDS = 0  # No switch is here to wait for.
 for line in sys.stdin:
     if (child := os.fork()) == 0:
         print(run(*line.split()), flush=True)

@@ -116,7 +116,14 @@ def test_everything_moves_and_any_mishap_at_any_step_puts_it_back(subject, lab):
     subject.settle("recover")
     assert subject.is_back(before)
 
-    assert subject.settle() == ""
+    with lab.server.socket() as listener, subject.machine.socket() as line:
+        listener.bind((lab.server.address, 0))
+        listener.listen()
+        line.connect(listener.getsockname())
+        assert subject.settle() == ""
+        line.sendall(b"still here")
+        with listener.accept()[0] as far_end:
+            assert far_end.recv(99) == b"still here"
     links = subject.links
     assert links["eth0"]["master"] == "br100"
     assert (links["br100"]["address"], links["br100"]["mtu"]) == (links["eth0"]["address"], 1400)
@@ -150,6 +157,8 @@ def test_losing_the_server_undoes_it_and_the_tries_end(subject, lab):
     assert subject.is_back(before)
 
     subject.machine.run("nft", "delete table ip cut")
+    assert "keeps reconfiguring eth0" in subject.settle("meddled")
+    assert "br100" not in subject.links
     subject.machine.ip(f"route add unreachable {lab.server.address}")
     assert "server must be in reach" in subject.settle()
 

@@ -62,9 +62,9 @@ def test_a_project_hears_its_own_events_as_it_may_read_them(common, member, rece
     theirs = common.network("10.1.0.0/24", name="theirs", shared=True)
     common.port(theirs, name="theirs", **{"binding:profile": {"project_id": project}})
     network = common.network("10.0.0.0/24", client=member, name="n", subnet={"name": "s"})
-    port = member.create("port", network_id=network["id"], name="p", fixed_ips=[])
-    wanted = [{"subnet_id": network["subnets"][0], "ip_address": "10.0.0.9"}]
-    common.api.update("port", port["id"], {"binding:host_id": "secret-host"}, fixed_ips=wanted)
+    port = member.create("port", network_id=network["id"], name="p", ip_allocation="deferred")
+    wanted = [{"subnet_id": network["subnets"][0], "ip_address": "10.0.0.2"}]
+    common.api.update("port", port["id"], {"binding:host_id": "secret-host"})
     port = member.get("port", port["id"])
     member.delete("port", port["id"])
     member.update("network", network["id"], name="last")
