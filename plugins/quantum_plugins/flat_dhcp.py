@@ -107,13 +107,13 @@ class FlatDhcp(Plugin):
         )
 
     def bind(self, tx: Transaction, port: Port, network: Network, host: Host) -> Binding:
-        if host.runs_services and (made := self.host_bridge(network.segments[0])):
-            own = {made.name: made.name}
+        if host.runs_services:
+            own = {made.name: made.name for made in self._bridges(network)}
             host = replace(host, uplinks=host.uplinks | own, bridges=host.bridges | own)
         return super().bind(tx, port, network, host)
 
     def choose_networks(self, tx: Transaction, project_id: str, host: Host) -> Sequence[Network]:
-        return [each for each in tx.networks(project_id) if self.host_bridge(each.segments[0])]
+        return [each for each in tx.networks(project_id) if self._bridges(each)]
 
     def prepare(self, tx: Transaction) -> None:
         tx.lock("prepare")
@@ -124,6 +124,9 @@ class FlatDhcp(Plugin):
             log.warning("[flat_dhcp] will be set up at a later start of the server. %s", error)
         except ApiError as error:
             raise ConfigError(f"Cannot set up [flat_dhcp]: {error}") from None
+
+    def _bridges(self, network: Network) -> list[HostBridge]:
+        return [*filter(None, map(self.host_bridge, network.segments))]
 
     def _guests(self, tx: Transaction) -> Json:
         fields = {"name": "flat_dhcp", "shared": True}
