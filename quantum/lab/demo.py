@@ -1,4 +1,4 @@
-"""The demo: two networks with the same addresses, and what real packets do on them."""
+"""The demo: two networks with the same addresses, a way in from outside, and real packets."""
 
 import tempfile
 import time
@@ -55,10 +55,11 @@ def run(switch: str | None, datapath: str | None) -> bool:
     began = time.monotonic()
     with (
         tempfile.TemporaryDirectory(prefix="quantum-demo-") as path,
-        Lab.up(Path(path), switch=switch, datapath=datapath) as lab,
+        Lab.up(Path(path), switch=switch, datapath=datapath, public=True) as lab,
     ):
         out.say(f"Up in {time.monotonic() - began:.1f} s, with the API at {lab.url}")
-        out.say(f"host1 and host2 run {views.switch_name(lab)}, and share one trunk")
+        joined = "share one trunk" if lab.vlans else "use VXLAN, as this kernel has no VLANs"
+        out.say(f"host1 and host2 run {views.switch_name(lab)}, and {joined}")
         show(lab, out)
     if failed := out.results.count(False):
         out.heading(f"{failed} of {len(out.results)} checks failed. The lab is gone.", "bold red")
@@ -79,15 +80,17 @@ def run(switch: str | None, datapath: str | None) -> bool:
 def show(lab: Lab, out: Narrator) -> None:
     out.heading("Making two networks with the same CIDR")
     networks = {name: lab.network(_CIDR, name=name) for name in _GUESTS}
-    vlans = {name: network["provider:segmentation_id"] for name, network in networks.items()}
-    for name, vlan in vlans.items():
-        out.say(f"{name:<5} {_CIDR}  VLAN {vlan}")
-    out.heading("Booting guests, whose NICs the agents notice and wire")
+    ids = {name: network["provider:segmentation_id"] for name, network in networks.items()}
+    kind = "VLAN" if lab.vlans else "VXLAN"
+    for name, id in ids.items():
+        out.say(f"{name:<5} {_CIDR}  {kind} {id}")
+    out.heading("Booting guests, which ask their own hosts for addresses by DHCP")
     guests = {name: _boot(lab, network, out) for name, network in networks.items()}
-    with probes.Capture(lab.trunk, "host1") as frames:
+    with probes.Capture(lab.trunk if lab.vlans else lab.management, "host1") as frames:
         _show_reach(guests, out)
         _show_isolation(guests, out)
-    _show_tags(guests, vlans, frames, out)
+    _show_tags(guests, kind, ids, frames, out)
+    _show_gateway(lab, networks["red"], guests["red"][0], out)
 
 
 def _boot(lab: Lab, network: Json, out: Narrator) -> list[Guest]:
@@ -95,7 +98,8 @@ def _boot(lab: Lab, network: Json, out: Narrator) -> list[Guest]:
     for number, (host, address) in enumerate(_GUESTS[network["name"]], 1):
         port = lab.port(network, lab.host(host), fixed_ips=[{"ip_address": address}])
         guest = lab.guest(port, lab.host(host), f"{network['name']}{number}")
-        out.say(f"{guest.name:<5} on {host}  {guest.address}  {guest.mac}  ACTIVE")
+        leased = guest.eth0.lease().get("ip", "nothing")
+        out.check(leased == address, f"{guest.name:<5} on {host}  {guest.mac}  leased {leased}")
         guests.append(guest)
     return guests
 
@@ -123,12 +127,28 @@ def _show_isolation(guests: Guests, out: Narrator) -> None:
 
 
 def _show_tags(
-    guests: Guests, vlans: dict[str, int], frames: list[probes.Frame], out: Narrator
+    guests: Guests, kind: str, ids: dict[str, int], frames: list[probes.Frame], out: Narrator
 ) -> None:
-    out.heading("Meanwhile, a capture on the trunk saw these 802.1Q tags")
+    out.heading("Meanwhile, a capture between the hosts saw each network keep to its id")
+    carried = frames if kind == "VLAN" else list(filter(None, map(probes.tunnelled, frames)))
     for name, members in guests.items():
         macs = {guest.mac for guest in members}
-        tags = Counter(frame.vlan for frame in frames if frame.source in macs)
-        seen = ", ".join(f"{count} frames on VLAN {vlan}" for vlan, count in tags.items())
-        claim = f"From {name}: {seen or 'no frames'}. The API says VLAN {vlans[name]}"
-        out.check(set(tags) == {vlans[name]}, claim)
+        tags = Counter(frame.vlan for frame in carried if frame.source in macs)
+        seen = ", ".join(f"{count} frames on {kind} {id}" for id, count in tags.items())
+        claim = f"From {name}: {seen or 'no frames'}. The API says {kind} {ids[name]}"
+        out.check(set(tags) == {ids[name]}, claim)
+
+
+def _show_gateway(lab: Lab, network: Json, guest: Guest, out: Narrator) -> None:
+    out.heading(f"Giving {network['name']} a router, and {guest} a floating IP")
+    lab.router(network)
+    address, outside = lab.floating_ip(guest), lab.outside
+    out.check(probes.ping(guest, outside.beyond), f"{guest} pings outside, at {outside.beyond}")
+    out.check(probes.tcp(outside, guest, address), f"outside reaches {guest} at {address}, by TCP")
+
+    (other,) = set(lab.hosts) - {guest.host}
+    out.heading(f"Cutting {other}'s power, while outside pings {address} every 10 ms")
+    with probes.Stream(outside, address) as stream:
+        other.stop()
+    out.check(not stream.lost, f"{stream.lost} pings were lost: {guest.host} is its own gateway")
+    out.check(probes.tcp(outside, guest, address), f"outside still reaches {guest} at {address}")

@@ -36,7 +36,9 @@ def next_steps(*, hosts: int, up: str | None = None) -> list[str]:
         f"{command} network red 10.0.0.0/24",
         f"{command} boot web --host host1 --network red",
         f"{command} boot db --host host{min(hosts, 2)} --network red",
-        f"{command} exec db -- ping -c 3 10.0.0.2",
+        f"{command} exec db -- ping -c 3 web",
+        f"{command} router red",
+        f'{command} exec outside -- ping -c 3 "$({command} expose web)"',
         f"{command} status",
         f"{command} down",
     ]
