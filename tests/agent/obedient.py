@@ -1,5 +1,6 @@
 """Runs a host's switch on the plans that it reads, one a line, and answers each once it holds."""
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -11,6 +12,13 @@ from quantum.config import Config
 from quantum_agents.settings import AgentSettings
 from quantum_agents.switch import Plan, Switch
 
+
+def refuse(record):
+    """A table that is rewritten whole would hide a change to it that does not work."""
+    raise AssertionError(record.getMessage())
+
+
+logging.getLogger("quantum_agents.switches.nftables").addFilter(refuse)
 config = Config.read(Path(sys.argv[1]))
 settings = config.section("agent", AgentSettings)
 kind = loader.load(loader.SWITCHES, settings.switch, Switch)

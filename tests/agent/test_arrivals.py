@@ -10,6 +10,7 @@ from quantum.errors import VifPlugFailed
 from quantum.lab.probes import ping
 from quantum.model.resources import tap_name
 from tests.agent.devices import configurations, frame, joined, links, misses, reaches
+from tests.lab.users import guest_ports
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.wire
@@ -38,7 +39,7 @@ def test_noop_answers_when_the_host_is_ready(lab, host, red, far, plug, tap, nic
 def test_a_host_that_cannot_be_ready_fails_the_plug_with_its_reason(lab, plug):
     with pytest.raises(VifPlugFailed, match="MTU, 9000, is above"):
         plug(lab.network(mtu=9000), hypervisor="noop")
-    assert (lab.api.list("port"), lab.api.list("vif")) == ([], [])
+    assert (guest_ports(lab), lab.api.list("vif")) == ([], [])
 
 
 def test_an_order_outlasts_its_agent_but_is_never_saved(lab, host, red, far, plug, undo):

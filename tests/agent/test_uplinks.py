@@ -9,6 +9,7 @@ from quantum.model.resources import tap_name
 from tests.agent.devices import (
     apart,
     configurations,
+    joined,
     links,
     misses,
     reaches,
@@ -129,3 +130,15 @@ def test_an_uplink_may_be_a_bond(lab, host, near, far, undo):
     host.agent.signal(signal.SIGCONT)
     assert ping(near, far.address)
     lab.wait_for_port(near.port_id, "ACTIVE")
+
+
+def test_a_flat_network_and_vlans_share_an_uplink_and_stay_apart(lab, host, red, near, far, nic):
+    flat = lab.network(**{"provider:network_type": "flat", "provider:physical_network": "physnet1"})
+    one, other = (nic(lab.guest(flat, each)) for each in lab.hosts)
+    tagged = nic(near), nic(far)
+    assert joined(one, other)
+    assert joined(*tagged)
+    assert apart(one, *tagged)
+    for outer in ([], [(0x8100, 0)], [(0x88A8, 1)]):
+        assert misses(one, *tagged, tags=[*outer, (0x8100, red["provider:segmentation_id"])])
+    assert misses(nic(lab.trunk, host.name), one, tags=[(0x8100, 4000)])
