@@ -105,7 +105,8 @@ def up(
         detach=True,
     )
     click.echo(views.summary(started))
-    click.echo("\nTry:\n" + "\n".join(f"  {line}" for line in shell.next_steps(hosts=hosts)))
+    steps = shell.next_steps(hosts=hosts, routed=bool(started.api.list("router")))
+    click.echo("\nTry:\n" + "\n".join(f"  {line}" for line in steps))
 
 
 @lab.command()

@@ -1,9 +1,9 @@
 #!/bin/sh
 # What udhcpc and `dhclient -6` run in a lab's guest. It writes only in that guest's folder.
 cd /run/guest || exit 1
-metric=$((100 + ${interface#eth}))
+METRIC=$((100 + ${interface#eth}))
 [ -n "$1" ] && version=4 || version=6
-lease=$interface.lease$version
+RECORD=$interface.lease$version
 
 resolver() { # SEARCH SERVER...
     {
@@ -16,7 +16,7 @@ resolver() { # SEARCH SERVER...
 
 route() { # DESTINATION NEXT-HOP
     [ "$2" = 0.0.0.0 ] && hop="scope link" || hop="via $2 onlink"
-    echo "route replace $1 $hop dev $interface metric $metric proto dhcp"
+    echo "route replace $1 $hop dev $interface metric $METRIC proto dhcp"
 }
 
 settings() {
@@ -55,12 +55,12 @@ BOUND6 | RENEW6 | REBIND6)
     ;;
 deconfig)
     ip= forget
-    exec rm -f "$lease"
+    exec rm -f "$RECORD"
     ;;
 EXPIRE6 | RELEASE6 | STOP6)
     [ -z "$old_ip6_address" ] || ip address del "$old_ip6_address/128" dev "$interface"
-    exec rm -f "$lease"
+    exec rm -f "$RECORD"
     ;;
 *) exit 0 ;;
 esac
-env | grep '^[a-z]' >"$lease.new" && mv "$lease.new" "$lease"
+env | grep '^[a-z]' >"$RECORD.new" && mv "$RECORD.new" "$RECORD"

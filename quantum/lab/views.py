@@ -22,7 +22,7 @@ def switch_name(lab: Lab) -> str:
 
 def summary(lab: Lab) -> str:
     hosts = f"{len(lab.hosts)} host{'s' * (len(lab.hosts) > 1)}"
-    lack = f"This kernel's bridges can have no VLANs. New networks are made by {lab.plugin}.\n"
+    lack = f"This kernel's bridges can have no VLANs. The first plugin is {lab.plugin}.\n"
     return (
         f"The lab is up: {hosts} on {switch_name(lab)}.\n{'' if lab.vlans else lack}"
         f"API   {lab.url}\n"

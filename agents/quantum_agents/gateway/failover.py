@@ -30,8 +30,9 @@ _ADVERTISEMENT = "ether type ip6 ip6 nexthdr vrrp"
 _RESIGNS = "@nh,336,8 0"  # Its priority is 0.
 _GATE_MS = 700  # Just over the 0.56 s of silence after which the standby takes over.
 
-# The delay lets a host that has just come back hear the active one. The later announcements win
-# the switches back from a deposed host that spoke last.
+# Hosts have the same priority, less their faulty legs, so a sound one is never pre-empted. The
+# delay lets a host that has just come back hear the active one. The later announcements win the
+# switches back from a deposed host that spoke last.
 _CONFIG = """\
 global_defs {{
     vrrp_notify_fifo "${{_PWD}}/news"
@@ -39,13 +40,20 @@ global_defs {{
     vrrp_priority -20
     max_auto_priority -1
 }}
+track_file faults {{
+    file "${{_PWD}}/faults"
+    weight -1
+}}
 vrrp_instance router {{
     version 3
     interface {device}
     mcast_src_ip {source}
     virtual_router_id 1
     state BACKUP
-    nopreempt
+    priority 100
+    track_file {{
+        faults
+    }}
     accept
     advert_int 0.1
     down_timer_adverts 5
@@ -73,6 +81,7 @@ class Failover:
         self._folder = folder.absolute()
         self._wake = wake
         self._daemon = Daemon("keepalived", folder / "keepalived.pid")
+        self._paths: set[str] = set()
         self._standing = False
         self._news: int | None = None
         # Routers that share a network are told apart by these addresses, so VRRP's 255 ids play no
@@ -96,6 +105,7 @@ class Failover:
         legs = [device for device in layout.devices if device.peer and not device.peer_space]
         paths = {leg.name for leg in legs if leg.up and leg.name in inner}
         paths = paths or {leg.name for leg in legs}
+        self._paths = {leg.peer for leg in legs if leg.name in paths}
         before = self._indexes()
         if not self._is_running() or _BEAT not in before:
             self._daemon.stop()
@@ -126,10 +136,13 @@ class Failover:
             self._space.apply(gated(after))
         return new
 
-    def stand(self, fit: bool) -> None:
-        """Take part in the election, or else leave it and hand over at once."""
-        self._standing = fit
-        if not fit:
+    def stand(self, fit: bool = True, *, faulty: Collection[str] = ()) -> None:
+        """Take part in the election, given the legs that do not work. The host with fewest wins.
+
+        One that could hear no other withdraws at once, as it would take itself for the winner.
+        """
+        self._standing = fit and not (self._paths and self._paths <= set(faulty))
+        if not self._standing:
             if self._daemon.running:
                 self._daemon.stop()
                 self.changed = True
@@ -138,6 +151,7 @@ class Failover:
         path, child = self._folder / "keepalived.conf", self._folder / "vrrp.pid"
         try:
             self._listen()
+            _write(self._folder / "faults", f"{min(len(faulty), 99)}\n")
             if self._is_running() and path.exists() and path.read_text() == config:
                 return
             self._daemon.stop()
@@ -236,6 +250,12 @@ class Failover:
             os.close(news)
 
         threading.Thread(target=pass_on, name="failover", daemon=True).start()
+
+
+def _write(path: Path, text: str) -> None:
+    if not path.exists() or path.read_text() != text:
+        (draft := path.with_suffix(".new")).write_text(text)
+        draft.replace(path)
 
 
 def _digest(*words: str) -> bytes:
