@@ -1,10 +1,12 @@
 """`quantum plug`, `unplug` and `vifs`."""
 
+import base64
+import codecs
 import json
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
@@ -13,6 +15,7 @@ from quantum.errors import ServiceUnavailable, Unreachable
 from quantum.hints import shown
 
 _MARGIN_SECONDS = 30  # For the server's answer to a time-out to arrive before our own.
+_MOST_READ = 1024 * 1024  # Far more than the server takes, so that it is the one to refuse.
 _PLUGGED = ("id", "port_id", "mac_address", "device", "addresses")
 _LISTED = ("id", "instance", "host", "network_id", "addresses", "status", "status_reason")
 _timeout = click.option(
@@ -32,6 +35,15 @@ _timeout = click.option(
 @click.option("--project", help="The new port's owner. Default: the network's.")
 @click.option("--hypervisor", help="Must be the host's, or noop to have the NIC only described.")
 @click.option("--id", "vif_id", type=click.UUID, help="Given again, it makes no second NIC.")
+@click.option(
+    "--ssh-key",
+    "key_files",
+    type=click.File("rb"),
+    multiple=True,
+    metavar="FILE",
+    help="Public keys, one a line, for the guest to read from the metadata service.",
+)
+@click.option("--user-data", type=click.File("rb"), metavar="FILE", help="Likewise. Up to 64 KiB.")
 @click.option("--json", "as_json", is_flag=True, help="Print the API's answer.")
 @_timeout
 @server_options
@@ -43,6 +55,8 @@ def plug(
     project: str | None,
     hypervisor: str | None,
     vif_id: uuid.UUID | None,
+    key_files: tuple[BinaryIO, ...],
+    user_data: BinaryIO | None,
     as_json: bool,
     timeout: float,
     config: Path | None,
@@ -62,6 +76,8 @@ def plug(
         "port_id": port and find_one(client, "port", port)["id"],
         "network_ids": network_ids if several else None,
         "network_id": network_ids[0] if len(network_ids) == 1 else None,
+        "ssh_keys": [key for file in key_files for key in _keys_in(file)] or None,
+        "user_data": user_data and base64.b64encode(user_data.read(_MOST_READ)).decode(),
     }
     body = {"vif": {key: value for key, value in vif.items() if value is not None}}
     try:
@@ -119,6 +135,18 @@ def unplug(
 def list_vifs(config: Path | None, state_dir: Path | None) -> None:
     """List the NICs that `quantum plug` gave, and why any is still coming or going."""
     _print(connect(config, state_dir).list("vif"), _LISTED)
+
+
+def _keys_in(file: BinaryIO) -> list[str]:
+    raw = file.read(_MOST_READ)
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = raw.decode("utf-16" if wide else "utf-8-sig", "replace")
+    if "PRIVATE KEY" in text or text.startswith("PuTTY-User-Key-File"):
+        raise click.ClickException(f"{file.name} holds a private key. Give the .pub file.")
+    keys = [key for line in text.splitlines() if (key := line.strip()) and key[0] != "#"]
+    if not keys:
+        raise click.ClickException(f"{file.name} holds no key. Give a .pub file.")
+    return keys
 
 
 def _print(vifs: list[dict[str, Any]], columns: Sequence[str]) -> None:

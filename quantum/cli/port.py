@@ -1,13 +1,16 @@
 """`quantum port`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from quantum import loader
 from quantum.cli.options import connect, find_one, print_table, server_options
+from quantum.errors import InstanceNotFound
 from quantum.vif import VifDriver
 
+_FORMATS = ("interfaces", "netplan", "cloud-init", "network-data")
 _SHOWN = (
     *("id", "name", "network_id", "mac_address", "fixed_ips", "device_id"),
     *("binding:host_id", "binding:vif_type", "status", "status_reason"),
@@ -46,3 +49,41 @@ def xml(name: str, config: Path | None, state_dir: Path | None) -> None:
             f"adoptable. Run `openstack port set --host HOST {vif.port_id}`.",
             err=True,
         )
+
+
+@port.command("config")
+@click.argument("names", metavar="INSTANCE|PORT...", nargs=-1, required=True)
+@click.option(
+    "--format", "form", type=click.Choice(_FORMATS), default=_FORMATS[0], show_default=True
+)
+@click.option("--static", is_flag=True, help="Write addresses out, even where there is DHCP.")
+@click.option("--project", help="The instance's, if several have one of that name.")
+@click.option("--host", help="Likewise.")
+@server_options
+def network_config(
+    names: tuple[str, ...],
+    form: str,
+    static: bool,
+    project: str | None,
+    host: str | None,
+    config: Path | None,
+    state_dir: Path | None,
+) -> None:
+    """Print a guest's network config: for the ports with a device_id, or for these ports."""
+    client = connect(config, state_dir)
+    place = {key: value for key, value in [("project_id", project), ("host", host)] if value}
+
+    def show_for(**which: object) -> None:
+        query = {"format": form, "static": static, **place, **which}
+        answer = client.request("GET", "/network-config", query=query, reply=dict[str, Any])
+        click.echo(answer["network_config"]["content"], nl=False)
+
+    if len(names) == 1:
+        try:
+            return show_for(instance=names[0])
+        except InstanceNotFound:
+            if place:
+                raise
+    elif place:
+        raise click.UsageError("--project and --host are for an instance, not for ports.")
+    return show_for(port_id=[find_one(client, "port", name)["id"] for name in names])

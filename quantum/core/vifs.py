@@ -14,6 +14,7 @@ from quantum.core.access import COMPUTE, PLUGGERS, SERVER, Who
 from quantum.core.context import Context
 from quantum.core.fields import Clause, Field, Values
 from quantum.core.kinds import Boolean, Choice, ListOf, Mac, Text, Time, Uuid
+from quantum.core.metadata import seeds
 from quantum.core.networks import NETWORKS
 from quantum.core.orders import FAILED, PLUGGED, PLUGGING, UNPLUGGING, WIRING
 from quantum.core.ports import MAX_ADDRESSES, PORTS
@@ -106,6 +107,7 @@ class Vifs(Resource[Plug]):
         ),
         Field("status_reason", Text(status.MAX_REASON)),
         Field("created_at", Time()),
+        *seeds.FIELDS,
     )
 
     def load(self, ctx: Context, rows: Rows) -> Sequence[Plug]:
@@ -139,12 +141,16 @@ def plug(ctx: Context, bodies: Sequence[Any]) -> tuple[list[str], list[str]]:
     _lock(ctx, ids, items)
     known = rows_of(ctx, ids)
     for position, values in enumerate(items):
-        row = known.get(values["id"])
+        row, seed = known.get(values["id"]), seeds.take(ctx, values)
         if row and row.state != FAILED:
             _check_repeat(row, values)
+            if not seeds.are_given(ctx, row, seed):
+                raise VifExists(f"VIF {row.id} exists, with other ssh_keys or user_data.")
         else:
             ctx.tx.run(_DELETE, id=values["id"])
             _create(ctx, values, position)
+            if seed:
+                seeds.give(ctx, rows_of(ctx, [values["id"]])[values["id"]], seed)
     return ids, [id for id in ids if id not in known or known[id].state != PLUGGED]
 
 
@@ -157,6 +163,8 @@ def unplug(ctx: Context, ids: Sequence[str], *, again: bool) -> None:
     for row in rows_of(ctx, ids).values():
         if row.state == FAILED or (row.state == UNPLUGGING and not again):
             continue
+        if not again:
+            seeds.withdraw(ctx, row)
         port = records.ports_by_id(ctx.tx, [row.port_id])[row.port_id]
         try:
             bindings.agent_of(ctx, row.host)
@@ -189,6 +197,7 @@ def take_outcomes(ctx: Context, host: str, outcomes: Sequence[Outcome]) -> None:
             elif error != row.error:
                 orders.change(ctx, row, error=error)
         elif error and outcome.uncertain:
+            seeds.withdraw(ctx, row)
             orders.change(ctx, row, **orders.fresh(ctx, UNPLUGGING), error=error)
         elif error:
             ctx.tx.run(_SWEEP, host=host, before=ctx.tx.seconds - _FAILED_KEPT_SECONDS)
@@ -313,7 +322,7 @@ def _take_port(ctx: Context, values: Values) -> tuple[Port, Values]:
             f"Port {port.id} is another host's or another instance's. "
             "Clear its binding:host_id and device_id, or use another port."
         )
-    restore = {"host": port.host, "device_id": port.device_id, "device_owner": port.device_owner}
+    restore = {key: getattr(port, key) for key in ("host", "device_id", "device_owner", "vouched")}
     taken = {"device_id": instance, "device_owner": port.device_owner or DEVICE_OWNER}
     return crud.update(ctx, PORTS, port.id, {"binding:host_id": values["host"], **taken}), restore
 
@@ -329,8 +338,10 @@ def _remove(ctx: Context, row: AnyRow, failure: str | None = None) -> None:
     """The NIC is not in the guest: delete its port, or give back one that was there before."""
     ctx = ctx.acting_as(SERVER)
     if failure:
+        seeds.withdraw(ctx, row)
         orders.change(ctx, row, **orders.fresh(ctx, FAILED), port_id=None, error=failure)
     else:
+        seeds.hand_on(ctx, row)
         ctx.tx.run(_DELETE, id=row.id)
         journal.tell_host(ctx, row.host, row.network_id, row.port_id)
     port = records.ports_by_id(ctx.tx, [row.port_id])[row.port_id]

@@ -1,10 +1,5 @@
 """Answers guests at the metadata address."""
 
-from collections.abc import Sequence
+from quantum_agents.metadata.service import Metadata
 
-from quantum_agents.service import Service, Surroundings
-
-
-class Metadata(Service):
-    def __init__(self, around: Surroundings, hosts: Sequence[Service]) -> None:
-        super().__init__(around)
+__all__ = ["Metadata"]

@@ -1,6 +1,6 @@
 """What Quantum does for instances."""
 
-from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, Table
+from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table
 
 from quantum.db.tables.columns import String, metadata, required
 
@@ -28,4 +28,14 @@ vifs = Table(
     required("error"),
     required("created_at"),
     Index(None, "host", "state"),
+)
+
+# What an instance is told by the built-in metadata service. See quantum.core.metadata.seeds.
+seeds = Table(
+    "seeds",
+    metadata,
+    required("vif_id", String, ForeignKey("vifs.id", ondelete="CASCADE"), primary_key=True),
+    required("serial", Integer),
+    required("ssh_keys", JSON),
+    required("user_data", LargeBinary),
 )
