@@ -541,4 +541,15 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("binding_id", "listener", "until_heard", name=op.f("pk_holds")),
     )
+    op.create_table(
+        "seeds",
+        sa.Column("vif_id", String, nullable=False),
+        sa.Column("serial", sa.Integer(), nullable=False),
+        sa.Column("ssh_keys", sa.JSON(), nullable=False),
+        sa.Column("user_data", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["vif_id"], ["vifs.id"], name=op.f("fk_seeds_vif_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("vif_id", name=op.f("pk_seeds")),
+    )
     op.execute("INSERT INTO change_head (id, seq) VALUES (1, 0)")
