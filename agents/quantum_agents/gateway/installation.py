@@ -43,6 +43,8 @@ class Installation:
         self.space = Space(name)
         self.fault: str | None = None
         """None until it has been tried."""
+        self.outdated = False
+        """Whether the agent itself has disturbed it since it was applied."""
         self._folder = folder
         self._around = around
         self._advertiser = Daemon("dnsmasq", folder / "dnsmasq.pid")
@@ -77,7 +79,7 @@ class Installation:
 
     def apply(self, plan: Plan, *, elected: bool = False, quietly: bool = False) -> bool:
         """True if the namespace is new. With `quietly`, new claims wait for the next audit."""
-        self._elected = elected
+        self._elected, self.outdated = elected, False
         self._folder.mkdir(parents=True, exist_ok=True)
         if self.space.identity is None:
             self._settled = _Settled(source=plan.source, floating=dict(plan.floating))
@@ -117,13 +119,17 @@ class Installation:
             for claim in due if due and self.active else ():
                 announce(self.space, claim.device, claim.mac_address, [claim.address])
 
-    def audit(self) -> str:
-        """What is amiss, if anything."""
+    def repeat_claims(self) -> None:
+        """Call it at each audit."""
         for claim, age in self._claims.items():
             self._claims[claim] = age = age + 1
             if age in _EARLY_AUDITS or age % _LATER_AUDITS == 0:
                 self._due.add(claim)
         self.announce()
+
+    def damage(self) -> str:
+        if self.outdated or self.fault != "":
+            return ""
         damage = self.failover.damage() if self._elected else self.space.damage()
         if not damage and self._settled.advertised and not self._advertiser.running:
             return "its dnsmasq has ended"

@@ -43,6 +43,8 @@ class Gateways(Service):
         """In the order of their turns."""
         self._remembered: set[str] | None = None
         """Those that may be no more than the saved state's, and have moved since."""
+        self._doubted: set[str] = set()
+        """Those that wait for the server's word, or else for the first audit."""
         self._elected: set[str] = set()
         self._waiting: dict[str, set[str]] = {}
         """The guests that each router has yet to be told of."""
@@ -63,12 +65,15 @@ class Gateways(Service):
         if self._remembered is None:
             self._remembered = changed | self._installations.keys()
             changed = set(self._remembered)
+            self._doubted = set(filter(self._may_have_moved, changed))
         else:
             self._remembered -= changed
+            changed |= self._doubted
+            self._doubted = set()
         for name in changed:
             self._take_note(name)
-        # What goes comes first, as its addresses may be wanted elsewhere. Edges come last.
-        self._mark(sorted(changed, key=lambda name: (name in self._ends, name.startswith(EDGE))))
+        # Routers before their edges. What goes comes first, as its addresses may be wanted again.
+        self._mark(sorted(changed, key=lambda name: (name.startswith(EDGE), name in self._ends)))
         self._mark(
             ROUTER + router.id
             for router in (state.routers.values() if places else ())
@@ -99,11 +104,10 @@ class Gateways(Service):
         if self._remembered is None:
             return
         self._remembered.clear()
+        self._doubted.clear()
         for name, installation in self._installations.items():
-            if installation.fault != "":
-                self._mark([name])
-            elif damage := installation.audit():
-                log.warning("Repairing the namespace %s: %s.", name, damage)
+            installation.repeat_claims()
+            if installation.fault != "" or installation.damage():
                 self._mark([name])
 
     def verdict(self, port: HostPort) -> str | None:
@@ -157,6 +161,11 @@ class Gateways(Service):
                         changed.add(EDGE + router.gateway)
         return changed
 
+    def _may_have_moved(self, name: str) -> bool:
+        """After a reboot. To bring such a router back would take its MACs from its new host."""
+        router, known = self._router(name), self._installations.get(name)
+        return bool(router and router.mode == "single" and known and known.space.identity is None)
+
     def _take_note(self, name: str) -> None:
         for end in self._ends.pop(name, ()):
             if self._owners.get(end.leg_name) == name:
@@ -190,6 +199,8 @@ class Gateways(Service):
             self._report(each)
 
     def _build(self, name: str, installation: Installation) -> None:
+        if damage := installation.damage():
+            log.warning("Repairing the namespace %s: %s.", name, damage)
         quietly = name in (self._remembered or ())
         if router := self._router(name):
             self._build_router(router, installation, quietly)
@@ -210,13 +221,15 @@ class Gateways(Service):
         (self._elected.add if router.mode == "ha" else self._elected.discard)(name)
         installation.apply(plan, elected=router.mode == "ha", quietly=quietly)
         if edge and link != installation.link:
+            self._installations[edge].outdated = True
             self._mark([edge])
         ends = self._ends[name]
         self.sites[name] = frozenset(end.network.id for end in ends if end.port.role == "router")
         if router.mode == "ha":
-            faults = [self.around.leg_fault(e.leg_name) for e in ends if e.network.admin_state_up]
-            if None not in faults:
-                installation.failover.stand(not any(faults))
+            needed = (end for end in ends if end.network.admin_state_up)
+            faults = {end.device: self.around.leg_fault(end.leg_name) for end in needed}
+            if None not in faults.values():
+                installation.failover.stand(faulty=[name for name in faults if faults[name]])
 
     def _report(self, router: HostRouter) -> None:
         report = self._judge(router)
@@ -241,7 +254,7 @@ class Gateways(Service):
         reason = " ".join(dict.fromkeys(filter(None, leg_faults)))
         legs = list(zip(ends, leg_faults, strict=True))
         open_legs = [fault for end, fault in legs if end.network.admin_state_up]
-        if open_legs and (any if router.mode == "ha" else all)(open_legs):
+        if open_legs and all(open_legs):
             return RouterReport(router_id=router.id, state="failed", reason=reason)
         try:
             active = self._installations[name].active
@@ -284,4 +297,4 @@ class Gateways(Service):
         return installation.number
 
     def _mark(self, names: Iterable[str]) -> None:
-        self._dirty.update(dict.fromkeys(names))
+        self._dirty.update(dict.fromkeys(name for name in names if name not in self._doubted))
