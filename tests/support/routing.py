@@ -1,5 +1,8 @@
 """Routers to test with, and pretend hosts that run them."""
 
+import pytest
+
+from quantum.errors import ApiError
 from quantum.model.hoststate import HostState
 from tests.support.protocol import linux_host, report, watch
 
@@ -90,3 +93,11 @@ def agents_of(api, router):
 def standing(api, kind, record):
     found = api.get(kind, record["id"])
     return found["status"], found["status_reason"]
+
+
+def refusal(call, *arguments, **keywords):
+    """The type of the error that the call must give."""
+    with pytest.raises(ApiError) as caught:
+        call(*arguments, **keywords)
+    assert caught.value.status < 500, caught.value
+    return type(caught.value).__name__

@@ -1,5 +1,6 @@
 """Chooses a router's network hosts."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -16,13 +17,13 @@ from quantum.errors import BindingFailed
 from quantum.model import Host, Network, Port
 
 _c = router_hosts.c
-_SIBLINGS = (
+_OTHERS = (
     select(_c.host, func.count().label("n"))
-    .join_from(routers, router_hosts)
-    .where(
-        routers.c.project_id == bindparam("project"), routers.c.id != bindparam("id"), _c.central
-    )
+    .where(_c.host.in_(bindparam("ids")), _c.central, _c.router_id != bindparam("id"))
     .group_by(_c.host)
+)
+_SIBLINGS = _OTHERS.join_from(router_hosts, routers).where(
+    routers.c.project_id == bindparam("project")
 )
 
 
@@ -44,20 +45,27 @@ def wanted(wired: Wiring) -> int:
 
 def ranked(ctx: Context, wired: Wiring) -> list[Rank]:
     """The network hosts that could run it, best first. Those that do are kept if they will do."""
-    current = homes.central(ctx, wired.router.id)
+    router, current = wired.router, homes.central(ctx, wired.router.id)
     everyone = network_hosts.everyone(ctx)
     able = {name: each for name, each in everyone.items() if each.open or name in current}
     if not able:
         return []
     needs = _needs(ctx, wired)
-    rows = ctx.tx.all(_SIBLINGS, project=wired.router.project_id, id=wired.router.id)
-    siblings = {row.host: row.n for row in rows}
+    others, siblings = (
+        Counter({row.host: row.n for row in rows})
+        for rows in (
+            ctx.tx.all_among(_OTHERS, able, id=router.id),
+            ctx.tx.all_among(_SIBLINGS, able, id=router.id, project=router.project_id),
+        )
+    )
     ranks = []
     for name, each in able.items():
         unreached = sum(not _reaches(ctx, each.host, *need) for need in needs)
         if unreached < len(needs) or not needs:
-            is_new = name not in current
-            ranks.append(Rank(each.lost, unreached, is_new, siblings.get(name, 0), each.load, name))
+            load = each.load + others[name]  # A new router has no port yet to count by.
+            ranks.append(
+                Rank(each.lost, unreached, name not in current, siblings[name], load, name)
+            )
     # Of a pair that is to become one, the host that has the connections stays.
     standby = {name for name, home in current.items() if home.state != "active"}
     return sorted(ranks, key=lambda rank: (*rank[:3], rank.host in standby, *rank[3:]))

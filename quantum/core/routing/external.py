@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select, update
 
-from quantum.core import addressing, bindings, presence
+from quantum.core import addressing, bindings, locality, presence
 from quantum.core.access import SERVER
 from quantum.core.addressing import Wish
 from quantum.core.context import Context
@@ -54,9 +54,7 @@ def with_own_port(ctx: Context, router: Router, wishes: Sequence[Wish]) -> Route
 
 def segment_of(ctx: Context, port: Port) -> str | None:
     """The one that the port's addresses tie it to."""
-    held = {fixed.subnet_id for fixed in port.fixed_ips}
-    subnets = records.subnets_of(ctx.tx, port.network_id)
-    return next((each.segment_id for each in subnets if each.id in held), None)
+    return locality.home_of(port, records.subnets_of(ctx.tx, port.network_id))
 
 
 def topped_up(ctx: Context, port: Port, subnets: Sequence[Subnet]) -> tuple[Port, bool]:
@@ -91,7 +89,7 @@ def edge_on(ctx: Context, network_id: str, host: str) -> tuple[Port | None, str,
     subnets = records.subnets_of(ctx.tx, network_id)
     port, enough = topped_up(ctx, port, [s for s in subnets if s.segment_id in (None, segment_id)])
     if not port.fixed_ips:
-        return None, "", False
+        return None, segment_id, False
     if old is None:
         claims.add(ctx, port, edge_of=host)
         presence.attach(ctx, port, host, "edge", segment_id=segment_id)

@@ -39,6 +39,7 @@ _DETAILS = (
     "device_id",
     "device_owner",
 )
+_TARGET: Sequence[str] = ("port_id", "fixed_ip_address")
 _NEVER_BOUND = "It only holds a floating IP's address. See the status of that."
 
 _PORTS = select(*ports.c["id", *_DETAILS]).where(ports.c.id.in_(bindparam("ids")))
@@ -87,7 +88,7 @@ class FloatingIps(OwnedResource[FloatingIp]):
 
     def create(self, ctx: Context, values: Values) -> FloatingIp:
         values = stamped(ctx, values)
-        target = {key: values.pop(key) for key in ("port_id", "fixed_ip_address") if key in values}
+        target = {key: values.pop(key) for key in _TARGET if key in values}
         network = NETWORKS.find_row(ctx, values["floating_network_id"])
         if not network.external:
             raise _bad(
@@ -111,7 +112,7 @@ class FloatingIps(OwnedResource[FloatingIp]):
 
     def update(self, ctx: Context, record: FloatingIp, values: Values) -> FloatingIp:
         old, values = replace(record, port_details=None), dict(values)
-        target = {key: values.pop(key) for key in ("port_id", "fixed_ip_address") if key in values}
+        target = {key: values.pop(key) for key in _TARGET if key in values}
         if not (values or target):  # As in Neutron, an empty change disassociates.
             target = {"port_id": None}
         translations.store(ctx, old, _associated(ctx, replace(old, **values), target))

@@ -11,6 +11,7 @@ from quantum.core.facts import Edit, Fact, HostChanged, Move
 from quantum.core.routing import claims, guards, homes, placement, translations, wiring
 from quantum.db.tables import agents, bindings, subnets
 from quantum.db.tables.routing import router_hosts, router_interfaces, routers
+from quantum.db.transaction import Rows
 from quantum.model import Network, Port, Subnet
 
 _ATTACHED = (
@@ -30,7 +31,7 @@ _NETWORK_HOSTS = select(agents.c.host).where(
 )
 _WAITING = select(routers.c.id).where(routers.c.waiting)
 _STARVED = (
-    select(router_hosts.c.router_id, router_hosts.c.host, router_hosts.c.starved_on)
+    select(router_hosts)
     .where(router_hosts.c.starved_on.in_(bindparam("ids")))
     .order_by(router_hosts.c.host)
 )
@@ -57,11 +58,9 @@ class _News:
         lost = new is None or not set(old.fixed_ips) <= set(new.fixed_ips)
         if lost:
             self.roomier.add(old.network_id)
-        if old.device_owner in claims.OWNERS:
-            if new is None or _guarded(old) != _guarded(new):
-                self.own_ports.setdefault(old.id, old)
-        elif lost:
             self.shrunk[old.id] = old.network_id
+        if old.device_owner in claims.OWNERS and (new is None or _guarded(old) != _guarded(new)):
+            self.own_ports.setdefault(old.id, old)
         if new and new.host != old.host:
             self.moved[old.id] = old.network_id
 
@@ -88,6 +87,8 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
                     guards.gateway_ip_changed(ctx, after)
             case Edit(old=Network() as was, new=Network() | None as now):
                 guards.network_changed(ctx, was, now)
+                if now and len(now.segments) > len(was.segments):
+                    guards.segments_changed(ctx, now.id)
             case HostChanged():
                 news.hosts.add(fact.host)
     for port in news.own_ports.values():
@@ -97,11 +98,7 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
     # Routers' locks come last, so all that takes networks' locks goes first.
     if news.hosts:
         _follow_hosts(ctx, news.hosts)
-    visits = defaultdict(set)
-    for row in attached:
-        if row.distributed:
-            visits[row.id] |= news.visited[row.network_id]
-    _follow_guests(ctx, visits)
+    _follow_guests(ctx, [row for row in attached if row.distributed], news.visited)
     for network_id, added in news.reshaped.items():
         guards.subnets_changed(ctx, network_id, added)
     _feed(ctx, news.roomier)
@@ -113,14 +110,17 @@ def _guarded(port: Port) -> tuple[object, ...]:
     return claims.as_it_is(port), port.mac_address, port.host
 
 
-def _follow_guests(ctx: Context, visits: Mapping[str, Collection[str]]) -> None:
-    """The guest's network is locked, so no one else is taking its routers off its host."""
-    stale = {}
-    for id, hosts in visits.items():
-        found = homes.of_router(ctx, id, hosts)
-        free = [host for host in hosts if not (host in found and found[host].central)]
-        if wrong := [h for h in free if (h in found) != placement.has_guest_on(ctx, id, h)]:
-            stale[id] = wrong
+def _follow_guests(ctx: Context, attached: Rows, visited: Mapping[str, Collection[str]]) -> None:
+    """Only the guest's own network is locked, so only its guests are sure to be staying."""
+    stale = defaultdict(set)
+    for row in attached:
+        hosts = visited.get(row.network_id, ())
+        found = homes.of_router(ctx, row.id, hosts)
+        for host in hosts:
+            if host in found and found[host].central:
+                continue
+            if (host in found) != placement.has_guest_on(ctx, row.id, host, [row.network_id]):
+                stale[row.id].add(host)
     if stale:
         ctx.lock_hosts(*(host for hosts in stale.values() for host in hosts))
         for id, wired in wiring.take(ctx, stale, choosing=False).items():
@@ -141,16 +141,20 @@ def _follow_hosts(ctx: Context, hosts: Collection[str]) -> None:
     if ids := sorted({*concerned, *choosing}):
         for id, wired in wiring.take(ctx, ids, choosing=bool(choosing)).items():
             placement.on_hosts(ctx, wired, concerned[id], choose=id in choosing)
+            if id not in choosing:  # A distant guest's host may have begun to run services.
+                distant = translations.of_router(ctx, id, ["", *homes.central(ctx, id)])
+                translations.review(ctx, wired, distant)
 
 
 def _feed(ctx: Context, network_ids: Collection[str]) -> None:
     """Try again for the hosts that these networks had no address for, until one finds none."""
-    empty = set()
+    hopeless = set()
     for row in ctx.tx.all_among(_STARVED, network_ids):
-        if row.starved_on not in empty:
+        want = (row.starved_on, row.gateway_segment, row.gateway_id is None)
+        if want not in hopeless:
             ctx.lock_hosts(row.host)
             for wired in wiring.take(ctx, [row.router_id], choosing=False).values():
                 placement.on_hosts(ctx, wired, [row.host])
             after = homes.of_router(ctx, row.router_id, [row.host]).get(row.host)
-            if after and after.starved_on and after.gateway_segment == "":
-                empty.add(row.starved_on)
+            if after and after.starved_on and (after.gateway_id is None) == want[-1]:
+                hopeless.add(want)

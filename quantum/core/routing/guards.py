@@ -9,6 +9,7 @@ from quantum.core import journal
 from quantum.core.context import Context
 from quantum.core.routing import checks, claims, external, placement, translations, wiring
 from quantum.db import records
+from quantum.db.tables import subnets
 from quantum.db.tables.routing import floating_ips, router_interfaces, routers
 from quantum.errors import ExternalNetworkInUse, NetworkInUse, ServicePortInUse
 from quantum.model import Network, Port, Subnet
@@ -29,6 +30,11 @@ _A_FLOATING_IP = (
     select(floating_ips.c.id)
     .where(floating_ips.c.floating_network_id == bindparam("network_id"))
     .limit(1)
+)
+_TOUCHING = _LEAVING_BY.order_by(None).union(
+    select(router_interfaces.c.router_id)
+    .join_from(router_interfaces, subnets)
+    .where(subnets.c.network_id == bindparam("network_id"))
 )
 _ATTACHED_TO = select(router_interfaces.c.router_id).where(
     router_interfaces.c.subnet_id == bindparam("subnet_id")
@@ -88,6 +94,13 @@ def subnets_changed(ctx: Context, network_id: str, added: Collection[Subnet]) ->
         placement.everywhere(ctx, wired._replace(router=router))
 
 
+def segments_changed(ctx: Context, network_id: str) -> None:
+    """Hosts that did not reach the network may now."""
+    if ids := [row.id for row in ctx.tx.all(_TOUCHING, network_id=network_id)]:
+        for wired in wiring.take(ctx, ids).values():
+            placement.everywhere(ctx, wired)
+
+
 def gateway_ip_changed(ctx: Context, subnet: Subnet) -> None:
     ids = [row.router_id for row in ctx.tx.all(_ATTACHED_TO, subnet_id=subnet.id)]
     wiring.lock_routers(ctx, *ids)
@@ -108,10 +121,8 @@ def guests_changed(ctx: Context, port_ids: Collection[str]) -> None:
 
 
 def _accept(ctx: Context, old: Port, claim: claims.Claim, port: Port | None) -> None:
-    if port and claim.device_owner in (claims.GATEWAY, claims.EDGE):
+    if port:
         claims.change(ctx, port, port)
-    elif port:  # A new self-configured subnet gives every port an address, but joins no router.
-        journal.change(ctx, port, replace(port, fixed_ips=claim.fixed_ips))
     elif claim.device_owner == claims.EDGE:
         external.drop_edge(ctx, old.id)
     else:

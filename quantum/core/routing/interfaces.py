@@ -19,6 +19,7 @@ from quantum.core.routing.routers import ROUTERS
 from quantum.core.routing.wiring import Interface, Wiring
 from quantum.core.subnets import SUBNETS
 from quantum.db import tables
+from quantum.db.tables.pools import subnetpools
 from quantum.db.tables.routing import router_interfaces
 from quantum.errors import (
     IpAddressAlreadyAllocated,
@@ -38,6 +39,7 @@ _NETWORK_OF = (
     .where(tables.subnets.c.id == bindparam("subnet_id"))
     .union(select(tables.ports.c.network_id).where(tables.ports.c.id == bindparam("port_id")))
 )
+_IS_SHARED = select(subnetpools.c.shared).where(subnetpools.c.id == bindparam("id"))
 _INSERT = insert(router_interfaces)
 _DELETE = delete(router_interfaces).where(
     router_interfaces.c.router_id == bindparam("router_id"),
@@ -161,7 +163,8 @@ def _usable(ctx: Context, wired: Wiring, subnet_id: str) -> Subnet:
 
 
 def _is_vouched(ctx: Context, subnet: Subnet) -> bool:
-    return ctx.caller.is_admin
+    """Only an admin can share a pool, so its prefixes are the operator's to hand out."""
+    return ctx.caller.is_admin or bool(ctx.tx.scalar(_IS_SHARED, id=subnet.subnetpool_id))
 
 
 def _new_port(ctx: Context, router: Router, subnet: Subnet, as_gateway: bool) -> Port:

@@ -28,7 +28,9 @@ ROUTED_GUESTS = (
 )
 _GUESTS = ROUTED_GUESTS.where(router_interfaces.c.router_id == bindparam("router_id"))
 _GUEST_HOSTS = _GUESTS.distinct()
-_A_GUEST_ON = _GUESTS.where(_b.host == bindparam("host")).limit(1)
+_A_GUEST_ON = _GUESTS.where(
+    _b.host == bindparam("host"), segments.c.network_id.in_(bindparam("ids"))
+).limit(1)
 _MAY_RUN = union(
     _LINUX_GUESTS.where(segments.c.network_id.in_(bindparam("ids"))),
     select(router_hosts.c.host).where(router_hosts.c.router_id == bindparam("router_id")),
@@ -49,8 +51,8 @@ def lock(ctx: Context, router_id: str, inner: Collection[str], outer: Collection
         wiring.take(ctx, [router_id], *inner, *outer)
 
 
-def has_guest_on(ctx: Context, router_id: str, host: str) -> bool:
-    return bool(ctx.tx.first(_A_GUEST_ON, router_id=router_id, host=host))
+def has_guest_on(ctx: Context, router_id: str, host: str, network_ids: Iterable[str]) -> bool:
+    return bool(ctx.tx.all_among(_A_GUEST_ON, network_ids, router_id=router_id, host=host))
 
 
 def everywhere(ctx: Context, wired: Wiring, chosen: Collection[choice.Rank] | None = None) -> None:
@@ -73,7 +75,8 @@ def on_hosts(ctx: Context, wired: Wiring, hosts: Collection[str], *, choose: boo
         hosts = {*hosts, *before, *central}
     ctx.lock_hosts(*hosts)
     distributed = wired.router.distributed
-    wanted = {h for h in hosts if h in central or (distributed and has_guest_on(ctx, id, h))}
+    networks = wired.network_ids if distributed else ()
+    wanted = {host for host in hosts if host in central or has_guest_on(ctx, id, host, networks)}
     retell = wired.router.ha and central != before
     _settle(ctx, wired, homes.of_router(ctx, id, hosts), wanted, central, retell=retell)
     _conclude(ctx, wired, hosts if distributed and not choose else None)

@@ -168,7 +168,7 @@ def changed(ctx: Context, before: Wiring) -> None:
         placement.everywhere(ctx, wired)
 
 
-def _mode(values: Values, otherwise: str) -> dict[str, bool]:
+def _mode(values: Values, otherwise: str) -> Values:
     distributed, ha = values.get("distributed"), values.get("ha")
     if distributed and ha:
         raise bad(

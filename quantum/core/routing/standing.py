@@ -29,7 +29,7 @@ TROUBLES = {
     "failed": "A host could not set the router up. An admin can see why in its status_detail.",
     "partial": (
         "A host of the router does not reach all of its subnets, and routes only the others. "
-        "An admin must give it an uplink."
+        "An admin must give it an uplink, or put the router on a network host that has them all."
     ),
 }
 _NO_GUESTS = "No host runs the router yet. It starts on each Linux host that has one of its guests."

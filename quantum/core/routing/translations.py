@@ -90,7 +90,7 @@ def review_ports(ctx: Context, port_ids: Collection[str]) -> None:
 
 def store(ctx: Context, old: FloatingIp | None, new: FloatingIp) -> None:
     """Store a new floating IP, or one whose association may have changed."""
-    wiring.lock_routers(ctx, old and old.router_id, new.router_id)
+    wiring.lock_routers(ctx, old.router_id if old else None, new.router_id)
     if old and old.router_id != new.router_id:
         _retell(ctx, [old])
     if new.router_id:
