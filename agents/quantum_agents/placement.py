@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from quantum.model.hoststate import HostNetwork, HostPort, Stray
 from quantum.model.resources import tap_name
+from quantum_agents.filters import filter_of
 from quantum_agents.switch import Device, Wiring
 
 T = TypeVar("T")
@@ -184,6 +185,7 @@ def place(
                 divert_to=port.divert_to,
                 undiverted=_undiverted(network) if port.divert_to else (),
                 resident=port.active,
+                filter=filter_of(port, network),
             )
     return placement
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from quantum.model.filters import MemberKey
 from quantum.model.hoststate import HostPort, HostState, HostUpdate, PortReport, Report, Stray
 from quantum_agents.placement import (
     Clue,
@@ -38,6 +39,8 @@ class Reconciler:
         self._dirty: set[Clue] = set()
         self._gone: set[str] = set()
         self._dirty_peers: set[str] = set()
+        self._dirty_groups: set[str] = set()
+        self._dirty_members: set[MemberKey] = set()
         self._networks_dirty = False
         self._unsettled: set[str] = set()
         """Devices that failed, or are on their way."""
@@ -70,6 +73,8 @@ class Reconciler:
             self._mark_ports_of(changed.networks & before.networks.keys())
             self._networks_dirty |= bool(changed.networks)
         self._dirty_peers |= changed.peers
+        self._dirty_groups |= changed.groups
+        self._dirty_members |= changed.members
         if self._networks_dirty:
             self._unusable = unusable(state.networks, self._switch.network_types)
         self._services.want(state, changed)
@@ -100,13 +105,16 @@ class Reconciler:
         if self._state is None:  # Not knowing what is wanted is not the same as wanting nothing.
             return False
         marked = self._dirty or self._gone or self._dirty_peers or self._services.dirty_legs
-        if busy := bool(marked or self._networks_dirty):
+        filters = self._dirty_groups or self._dirty_members
+        if busy := bool(marked or filters or self._networks_dirty):
             try:
                 self._apply(self._state)
             except BaseException:
                 self._put_ports(list(self._ports.items), self._state)
                 self._mark_devices(self._devices.items)
                 self._services.mark_legs_on(self._state.networks)
+                self._dirty_groups.update(self._state.groups)
+                self._dirty_members.update(self._state.members)
                 self._networks_dirty = True
                 raise
         self._judge(self._state)
@@ -151,11 +159,14 @@ class Reconciler:
             networks=networks,
             devices={**legs, **{name: placement.wirings.get(name) for name in sorted(names)}},
             peers={id: state.peers.get(id) for id in self._dirty_peers},
+            groups={id: state.groups.get(id) for id in self._dirty_groups},
+            members={key: state.members.get(key) for key in self._dirty_members},
         )
         outcome = self._switch.apply(plan)
 
         self._dirty, self._gone, self._networks_dirty = set(), set(), False
         self._dirty_peers, self._services.dirty_legs = set(), set()
+        self._dirty_groups, self._dirty_members = set(), set()
         if fabric := outcome.fabric:
             changed = {id for id, _ in fabric.faults.items() ^ self._fabric.faults.items()}
             self._mark_ports_of(changed)

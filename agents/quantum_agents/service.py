@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from quantum.client import Client
+from quantum.model.filters import MemberKey
 from quantum.model.hostrouter import RouterReport
 from quantum.model.hoststate import HostPort, HostState, Lease
 
@@ -40,6 +41,8 @@ class Delta(Struct, frozen=True, kw_only=True):
     ports: set[str]
     peers: set[str]
     routers: set[str]
+    groups: set[str]
+    members: set[MemberKey]
 
 
 @dataclass(frozen=True)
@@ -113,4 +116,6 @@ def delta(before: HostState, after: HostState) -> Delta:
         ports=differ(before.ports, after.ports),
         peers=differ(before.peers, after.peers),
         routers=differ(before.routers, after.routers),
+        groups=differ(before.groups, after.groups),
+        members=before.members.differences(after.members),
     )

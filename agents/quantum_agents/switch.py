@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from quantum import model
 from quantum.errors import QuantumError
+from quantum.model.filters import Group, Member, MemberKey, PortFilter
 from quantum.model.hoststate import HostNetwork, Peer
 
 HEARTBEAT_PREFIX = "0e:51:48"
@@ -65,6 +66,8 @@ class Wiring(Struct, frozen=True, kw_only=True):
     """IPv4 CIDRs that do not overlap."""
     resident: bool = True
     """Whether the guest runs here, so that a frame from elsewhere with its MAC is forged."""
+    filter: PortFilter | None = None
+    """None for a leg, and where port security is off. The device passes nothing until it is in."""
 
 
 class Changes(Struct, frozen=True, kw_only=True):
@@ -83,6 +86,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     """None cuts a device off, or cleans up after one that has gone. Others are left alone."""
     peers: Mapping[str, Peer | None] = {}
     """The ports, by id, that have come, changed or gone. Tunnels follow from them."""
+    groups: Mapping[str, Group | None] = {}
+    """Likewise the security groups. A device's are in the plan that wires it, or an earlier one."""
+    members: Mapping[MemberKey, Member | None] = {}
+    """Likewise the members of each group that a rule names as its remote."""
 
 
 class Fabric(Struct, frozen=True, kw_only=True):

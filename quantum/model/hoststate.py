@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from quantum.model.binding import HostBridge, Vif
+from quantum.model.filters import Group, Member, MemberKey, Members
 from quantum.model.hostrouter import HostRouter, RouterReport
-from quantum.model.resources import DhcpOption, FixedIp, HostRoute, Segment
+from quantum.model.resources import AddressPair, DhcpOption, FixedIp, HostRoute, Segment
 
 MAX_WAIT_SECONDS = 25  # Under the 30 s after which some proxies drop a silent request.
 MAX_REPORT_ITEMS = 5000  # In each list of one report. An agent with more sends several.
@@ -38,6 +39,12 @@ class DhcpService(Struct, frozen=True, kw_only=True):
     """Whether each host serves its own guests. If not, the network host serves them all."""
     has_network_host: bool = False
     """Whether one has been chosen. It has a port with the role `dhcp`."""
+
+    @property
+    def spare_address(self) -> str:
+        """What it serves such a subnet from. It is well clear of metadata services' addresses."""
+        mac = bytes.fromhex(self.mac_address.replace(":", ""))
+        return f"169.254.{1 + mac[4] % 128}.{1 + mac[5] % 254}"
 
 
 class HostNetwork(Struct, frozen=True, kw_only=True):
@@ -70,6 +77,12 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     dns_name: str = ""
     extra_dhcp_opts: tuple[DhcpOption, ...] = ()
     preferred_gateway: bool = False
+    allowed_address_pairs: tuple[AddressPair, ...] = ()
+
+    @property
+    def mac_addresses(self) -> set[str]:
+        """Its own, and its pairs'. Another port may have the same pair."""
+        return {self.mac_address.lower(), *(p.mac_address for p in self.allowed_address_pairs)}
 
 
 class HostPort(Endpoint, frozen=True, kw_only=True):
@@ -85,6 +98,8 @@ class HostPort(Endpoint, frozen=True, kw_only=True):
     """Of a service: this host is its network host, and is told of every port of the network."""
     divert_to: str = ""
     """Of a guest: the MAC that is to get its IPv4 frames for beyond its segment's subnets."""
+    port_security_enabled: bool = False
+    security_groups: tuple[str, ...] = ()
 
 
 class Peer(Endpoint, frozen=True, kw_only=True):
@@ -156,11 +171,21 @@ class HostUpdate(Struct, frozen=True, kw_only=True):
     """Always every release that is still unconfirmed."""
     orders: tuple[Order, ...] = ()
     """Always every open order, oldest first. One instance's must be carried out in this order."""
+    groups: tuple[Group, ...] = ()
+    """Security groups that this host's ports are in."""
+    removed_groups: tuple[str, ...] = ()
+    members: tuple[Member, ...] = ()
+    """Of the groups that those groups' rules name as their remote."""
+    removed_members: tuple[MemberKey, ...] = ()
+    renewed_members: tuple[str, ...] = ()
+    """Groups whose every member is given afresh. The host forgets any that no rule names."""
 
     @property
     def names_anything(self) -> bool:
-        given = self.renewed or self.ports or self.peers or self.routers
-        return bool(given or self.removed_ports or self.removed_peers or self.removed_routers)
+        given = self.renewed or self.ports or self.peers or self.routers or self.groups
+        gone = self.removed_ports or self.removed_peers or self.removed_routers
+        members = self.members or self.removed_members or self.renewed_members
+        return bool(given or gone or self.removed_groups or members)
 
 
 class HostState(Struct, frozen=True, kw_only=True):
@@ -172,11 +197,22 @@ class HostState(Struct, frozen=True, kw_only=True):
     peers: dict[str, Peer] = {}
     routers: dict[str, HostRouter] = {}
     releases: tuple[Release, ...] = ()
+    groups: dict[str, Group] = {}
+    members: Members = field(default_factory=Members)
 
     def updated(self, update: HostUpdate) -> "HostState":
         old = HostState() if update.complete else self
         stale_networks = _within(old.networks, update.renewed)
         stale_peers = [*_within(old.peers, update.renewed), *update.removed_peers]
+        groups = _merged(old.groups, update.removed_groups, update.groups)
+        stale = {*update.renewed_members}
+        if groups is not old.groups:
+            stale |= _remotes(old.groups) - _remotes(groups)
+        stale_members = [key for key in old.members if key[0] in stale] if stale else []
+        members: dict[MemberKey, Member | None] = {
+            **dict.fromkeys([*stale_members, *update.removed_members]),
+            **{member.key: member for member in update.members},
+        }
         return HostState(
             cursor=update.cursor,
             networks=_merged(old.networks, stale_networks, update.networks),
@@ -184,6 +220,8 @@ class HostState(Struct, frozen=True, kw_only=True):
             peers=_merged(old.peers, stale_peers, update.peers),
             routers=_merged(old.routers, update.removed_routers, update.routers),
             releases=update.releases,
+            groups=groups,
+            members=old.members.changed(members),
         )
 
     def as_update(self) -> HostUpdate:
@@ -199,10 +237,16 @@ class HostState(Struct, frozen=True, kw_only=True):
             removed_peers=(),
             removed_routers=(),
             releases=self.releases,
+            groups=tuple(self.groups.values()),
+            members=tuple(self.members.values()),
         )
 
 
-T = TypeVar("T", HostNetwork, HostPort, Peer, HostRouter)
+T = TypeVar("T", HostNetwork, HostPort, Peer, HostRouter, Group)
+
+
+def _remotes(groups: Mapping[str, Group]) -> set[str]:
+    return {r.remote_group for group in groups.values() for r in group.rules if r.remote_group}
 
 
 def _within(items: Mapping[str, HostNetwork | Peer], network_ids: Sequence[str]) -> list[str]:

@@ -44,6 +44,8 @@ class Network(Owned, frozen=True, kw_only=True):
     """An unbound port is bound to whichever host finds a guest with its MAC."""
     is_default: bool = False
     """The external network to use when none is named."""
+    port_security_enabled: bool = True
+    """What its new ports get, unless they say otherwise."""
     dns_domain: str = ""
     """Empty leaves it to the server's setting."""
     segments: tuple[Segment, ...] = ()
@@ -96,6 +98,12 @@ class DhcpOption(Struct, frozen=True):
     ip_version: int = 4
 
 
+class AddressPair(Struct, frozen=True):
+    ip_address: str
+    """An address, or a CIDR."""
+    mac_address: str
+
+
 class Port(Owned, frozen=True, kw_only=True):
     network_id: str
     mac_address: str
@@ -111,6 +119,10 @@ class Port(Owned, frozen=True, kw_only=True):
     extra_dhcp_opts: tuple[DhcpOption, ...] = ()
     preferred_gateway: bool = False
     """A guest with several NICs sends by this one, unless it chooses another."""
+    port_security_enabled: bool = False
+    security_groups: tuple[str, ...] = ()
+    allowed_address_pairs: tuple[AddressPair, ...] = ()
+    """What else its guest may send from."""
     dhcp_asked_at: str | None = None
     dhcp_expires_at: str | None = None
     """None if the guest never had a lease, or gave it back."""

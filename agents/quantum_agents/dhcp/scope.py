@@ -83,8 +83,7 @@ class Scope:
             for number, subnet in enumerate(network.subnets)
             if subnet.enable_dhcp
         }
-        # From 169.254.1.1 to 169.254.128.254, well clear of the metadata services' addresses.
-        self._spare = IPv4Address(bytes([169, 254, 1 + self._mac[4] % 128, 1 + self._mac[5] % 254]))
+        self._spare = IPv4Address(service.spare_address)
 
     @property
     def addresses(self) -> frozenset[str]:

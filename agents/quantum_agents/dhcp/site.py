@@ -170,7 +170,8 @@ class Site:
 
     def _lay_out(self, duty: Duty) -> None:
         def heard(ports: Sequence[Endpoint]) -> frozenset[str]:
-            return frozenset(filter(MAC.fullmatch, (port.mac_address for port in ports)))
+            macs = (mac for port in ports for mac in port.mac_addresses)
+            return frozenset(filter(MAC.fullmatch, macs))
 
         self._anycast = anycast = Anycast(
             name=DEVICE,

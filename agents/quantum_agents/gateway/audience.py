@@ -48,7 +48,7 @@ class Audience:
         mac = port.mac_address.lower()
         if isinstance(port, HostPort) and port.role == "router":
             return {mac, own_mac(self._host, leg_of(port), mac)}
-        return {mac}
+        return port.mac_addresses
 
 
 def _place(port: HostPort | Peer) -> str:

@@ -29,6 +29,7 @@ networks = Table(
     required("external", Boolean),
     required("adoptable", Boolean),
     required("is_default", Boolean),
+    required("port_security_enabled", Boolean),
     required("dns_domain"),
     # Its deferred ports that have no address yet.
     required("waiting", Integer, default=0),
@@ -108,6 +109,9 @@ ports = Table(
     required("dns_name"),
     required("extra_dhcp_opts", JSON),
     required("preferred_gateway", Boolean),
+    required("port_security_enabled", Boolean),
+    required("security_groups", JSON),
+    required("allowed_address_pairs", JSON),
     Column("dhcp_asked_at", String),
     Column("dhcp_expires_at", String),
     required("host", index=True),
