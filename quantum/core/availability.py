@@ -142,7 +142,8 @@ def hosts_with_room(ctx: Context, network_id: str, port_id: str | None) -> list[
     segments = {each.id: each for each in network.segments if home in (None, each.id)}
     found = []
     for host in hosts:
-        reached = [id for id in offered[host.name] if id in segments and host.reaches(segments[id])]
+        allowed = (segments[id] for id in offered[host.name] if id in segments)
+        reached = [each.id for each in allowed if locality.reaches(ctx, network, host, each)]
         here = min(unpromised, sum(rooms.get(id, 0) for id in (None, *reached)))
         if reached and (here or not needs_address):
             found.append(HostRoom(host.name, here))

@@ -44,6 +44,13 @@ def offered(ctx: Context, network: Network, hosts: Sequence[str]) -> Mapping[str
     return {host: {segment.id for segment in found.get(host, ())} for host in hosts}
 
 
+def reaches(ctx: Context, network: Network, host: Host, segment: Segment) -> bool:
+    """By an uplink of its own, or by one that the plugin has its agent make."""
+    if host.reaches(segment):
+        return True
+    return host.runs_services and bool(ctx.plugin(network.plugin)[0].host_bridge(segment))
+
+
 def usable(
     ctx: Context, port: Port, network: Network, host: Host | None, current: str | None
 ) -> tuple[Segment, ...]:
@@ -55,7 +62,7 @@ def usable(
     if not port.device_owner.startswith("network:"):
         ids = {*offered(ctx, network, [port.host])[port.host], current}
         allowed = tuple(segment for segment in allowed if segment.id in ids)
-    reached = tuple(segment for segment in allowed if host is None or host.reaches(segment))
+    reached = tuple(each for each in allowed if host is None or reaches(ctx, network, host, each))
     if len(network.segments) == len(reached) == 1:
         return reached
     subnets = records.subnets_of(ctx.tx, network.id)

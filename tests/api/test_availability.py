@@ -1,3 +1,6 @@
+from tests.support.protocol import linux_host
+from tests.support.servers import Cloud
+
 PATH = "/v2.0/network-ip-availabilities"
 
 
@@ -50,3 +53,12 @@ def test_filters_choose_what_is_listed_and_counted(common):
     assert [*listed("limit=2&sort_key=network_name&sort_dir=desc")] == ["six", "both"]
     for bad in ("ip_version=5", "colour=red"):
         assert common.http("GET", f"{PATH}?{bad}").status == 400
+
+
+def test_a_host_has_room_if_its_agent_makes_the_uplink(tmp_path):
+    settings = "[flat_dhcp]\nflat_interface = eth1\nfixed_range = 10.0.0.0/24\n"
+    with Cloud(tmp_path, f"[server]\nplugins = flat_dhcp\n{settings}") as cloud:
+        linux_host(cloud, "linux"), cloud.host("esx")
+        (network,) = cloud.api.list("network", shared=True)
+        found = cloud.http("GET", f"/v2.0/networks/{network['id']}/hosts").body["hosts"]
+    assert [each["host"] for each in found] == ["linux"]
