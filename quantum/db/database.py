@@ -9,7 +9,7 @@ from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DatabaseError, DBAPIError, InterfaceError, OperationalError
 
 from quantum.db import changelog, engines
-from quantum.db.transaction import Tx
+from quantum.db.transaction import Contended, Tx
 from quantum.errors import ServiceUnavailable
 
 T = TypeVar("T")
@@ -38,10 +38,12 @@ class Database:
 
     def write(self, work: Callable[[Tx], T]) -> T:
         """Run `work` and commit, or change nothing. It may run again, so it does no other I/O."""
-        attempt = 1
+        attempt, locks = 1, frozenset[str]()
         while True:
             try:
-                return self._write_once(work)
+                return self._write_once(work, locks)
+            except Contended as contended:  # Each time it starts with more, so this ends.
+                locks = contended.names
             except ServiceUnavailable as error:
                 if getattr(error.__cause__, "sqlstate", None) != _DEADLOCK or attempt == _ATTEMPTS:
                     raise
@@ -50,8 +52,9 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
-    def _write_once(self, work: Callable[[Tx], T]) -> T:
+    def _write_once(self, work: Callable[[Tx], T], locks: frozenset[str]) -> T:
         with self._writer, self._transaction(_BEGIN_WRITE[self.postgres]) as tx:
+            tx.lock(*locks)
             result = work(tx)
             if tx.entries:
                 changelog.append(tx)

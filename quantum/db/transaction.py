@@ -13,6 +13,21 @@ Rows = Sequence[AnyRow]
 _CHUNK = 500  # Values in one IN list: far below what either database allows.
 # A set-returning function yields its rows in order, so the locks are taken in order.
 _LOCK = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
+_TRY_LOCK = text(
+    "SELECT bool_and(pg_try_advisory_xact_lock(key)) FROM unnest(CAST(:keys AS bigint[])) AS key"
+)
+# Kinds of lock, in the order in which they are waited for. Any other kind comes before these.
+_ORDER = {
+    kind: place
+    for place, kind in enumerate(("vif", "host", "network", "segment ids", "placement", "router"))
+}
+
+
+class Contended(Exception):
+    """A lock is taken, and waiting for it could deadlock. Start again, with `names` first."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = frozenset(names)
 
 
 class Entry(NamedTuple):
@@ -35,6 +50,10 @@ def lock_key(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
 
 
+def _rank(name: str) -> tuple[int, str]:
+    return _ORDER.get(name.partition(":")[0], -1), name
+
+
 class Tx:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -44,6 +63,7 @@ class Tx:
         self.entries: list[Entry] = []
         """Appended to the change log as the transaction commits."""
         self._locked: set[str] = set()
+        self._highest = _rank("")
 
     def run(self, statement: Executable, /, **values: Any) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, values)
@@ -76,8 +96,15 @@ class Tx:
     def lock(self, *names: str) -> None:
         """Hold these names, against every server, until the transaction ends.
 
-        They are taken in sorted order. SQLite has one writer at a time, and needs no more.
+        It waits only for those that come after all that it holds, so these locks never deadlock.
+        SQLite has one writer at a time, and needs no more.
         """
-        if self.postgres and (new := sorted(set(names) - self._locked)):
-            self.run(_LOCK, keys=[lock_key(name) for name in new])
-            self._locked.update(new)
+        if not (self.postgres and (new := sorted(set(names) - self._locked, key=_rank))):
+            return
+        early = [lock_key(name) for name in new if _rank(name) < self._highest]
+        if early and not self.scalar(_TRY_LOCK, keys=early):
+            raise Contended([*self._locked, *new])
+        if late := new[len(early) :]:
+            self.run(_LOCK, keys=[lock_key(name) for name in late])
+            self._highest = _rank(late[-1])
+        self._locked.update(new)
