@@ -30,6 +30,8 @@ GOOD = "[agent]\nserver = https://127.0.0.1:9696\ntoken = t\n"
         (GOOD + "uplinks = a:sixteen-letters-x", "1 to 15 characters"),
         (GOOD + "uplinks = a:eth1, b:eth1", "eth1 to two physical networks"),
         (GOOD + "ca_certificate = missing.pem", "Cannot load the certificate"),
+        (GOOD + "[dhcp]\nlease_seconds = 60", "lease_seconds must be from 120"),
+        (GOOD + "[dhcp]\nresolvers = dns.example.org", "line 5.*name server's address"),
         (GOOD + "[ovs]\nbridge = br0", "'ovs' is not in use"),
         (GOOD + "switch = ovs\n[ovs]\nbridge = ../x", "cannot be a device's name"),
         (GOOD + "switch = ovs\n[ovs]\ndatapath_type = dpdk", "datapath_type"),

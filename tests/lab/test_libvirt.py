@@ -21,10 +21,11 @@ def traces(lab, host, vif):
 
 
 def talks(lab, guest, vif, peer):
-    """The port is ACTIVE, and the largest ping and TCP both reach the peer."""
+    """The port is ACTIVE, the guest has a lease, and the largest ping and TCP get through."""
     lab.wait_for_port(vif.port_id, "ACTIVE")
     (address,) = vif.addresses
-    name = guest.configure(vif.mac_address, f"{address.ip_address}/{address.prefix_length}")
+    name = guest.configure(vif.mac_address)
+    assert guest.lease(name) == f"{address.ip_address}/{address.prefix_length}"
     assert guest.run(f"cat /sys/class/net/{name}/mtu").stdout.strip() == str(vif.mtu)
     assert guest.ping(peer.address, size=vif.mtu - 28)
     with peer.socket(socket.AF_INET, socket.SOCK_STREAM) as listener:
@@ -67,6 +68,10 @@ def plug(lab, host, network, instance="vm"):
     return made, lab.api.vif(made["port_id"])
 
 
+def port_ids(lab):
+    return {port["id"] for port in lab.api.list("port")}
+
+
 def printed_xml(lab, port):
     env = {**os.environ, "QUANTUM_URL": lab.url, "QUANTUM_TOKEN": lab.token}
     return subprocess.check_output([QUANTUM, "port", "xml", port["id"]], env=env, text=True)
@@ -78,15 +83,16 @@ def test_a_qemu_guests_nics_reach_another_host(lab, host, libvirtd):
     red, blue = lab.network("10.0.0.0/24", mtu=1400), lab.network("10.0.1.0/24")
     green = lab.network("10.0.2.0/24", adoptable=True)
     red_peer, blue_peer, green_peer = (lab.guest(n, lab.hosts[1]) for n in (red, blue, green))
+    lab.api.update("port", red_peer.port_id, dns_name="peer")
 
-    ports = lab.api.list("port")
+    ports = port_ids(lab)
     with pytest.raises(VifPlugFailed, match="'nobody': libvirt has no domain"):
         plug(lab, host, red, "nobody")
     libvirtd.daemon.stop()
     with pytest.raises(VifPlugFailed, match="Failed to connect socket"):
         plug(lab, host, red)
     libvirtd.start()
-    assert (lab.api.list("port"), lab.api.list("vif")) == (ports, [])
+    assert (port_ids(lab), lab.api.list("vif")) == (ports, [])
 
     unbound = lab.port(green)
     guest = libvirtd.define("vm", printed_xml(lab, unbound))
@@ -102,6 +108,11 @@ def test_a_qemu_guests_nics_reach_another_host(lab, host, libvirtd):
     hot_plug, hot = plug(lab, host, red)
     assert (hot_plug["live"], lab.api.get("port", hot.port_id)["status"]) == (True, "ACTIVE")
     assert talks(lab, guest, hot, red_peer)
+    wait_for(lambda: lab.api.get("port", hot.port_id)["dhcp_state"] == "leased", "the lease")
+    lab.server.daemon.stop()
+    assert guest.lease(guest.nics()[hot.mac_address]) == f"{hot.addresses[0].ip_address}/24"
+    assert f"Address: {red_peer.address}" in guest.run("nslookup -type=a peer.internal").stdout
+    lab.server.daemon.start()
 
     lab.api.delete("vif", cold_plug["id"])
     assert set(guest.nics()) == {hot.mac_address, adopted.mac_address}
@@ -120,5 +131,4 @@ def test_a_qemu_guests_nics_reach_another_host(lab, host, libvirtd):
     lab.api.delete("vif", hot_plug["id"])
     assert set(guest.nics()) == {adopted.mac_address}
     wait_for(lambda: not traces(lab, host, hot), "the device to go")
-    left = {port["id"] for port in lab.api.list("port")}
-    assert left == {unbound["id"], *(port["id"] for port in ports)}
+    assert port_ids(lab) == {unbound["id"], *ports}

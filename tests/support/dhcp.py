@@ -112,3 +112,10 @@ def dnsmasqs(host):
                 if word.startswith("--pid-file=/run/quantum-dhcp/"):
                     found.setdefault(word.split("/")[3], []).append(int(process.name))
     return found
+
+
+def traces(host):
+    """What a host still has of DHCP."""
+    listed = host.run("sh", "-c", "ls /run/netns /run/quantum-dhcp/*; ip -o link", check=False)
+    words = ("quantum-dhcp-", "dnsmasq", ": ql")
+    return [*dnsmasqs(host), *(word for word in words if word in listed.stdout)]

@@ -49,6 +49,12 @@ for folder in lib log cache; do mount -n --bind $folder /var/$folder; done
 exec libvirtd
 """
 
+_ON_LEASE = """#!/bin/sh
+[ "$1" = bound ] || exit 0
+ip address replace $ip/$mask dev $interface
+echo nameserver $dns >/etc/resolv.conf
+echo leased $ip/$mask"""
+
 _DOMAIN = """
 <domain type='qemu'>
   <name>{name}</name>
@@ -212,6 +218,12 @@ class Domain:
         steps = [f"ip address add {address} dev {name}" for address in addresses]
         self.run(" && ".join([f"ip link set {name} up", *steps]))
         return name
+
+    def lease(self, name):
+        """Ask DHCP for a NIC's address and name server, and take them. Like 10.0.0.5/24."""
+        self.run(f"mkdir -p /etc; echo {shlex.quote(_ON_LEASE)} >/tmp/event; chmod +x /tmp/event")
+        said = self.run(f"udhcpc -f -q -n -t 60 -T 1 -s /tmp/event -i {name}").stdout
+        return re.search(r"^leased (\S+)", said, re.MULTILINE)[1]
 
     def ping(self, address, seconds=10, size=56):
         """True at the first reply."""

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from quantum.model.hoststate import Lease
 from quantum_agents.dhcp.scope import LEASES
+from quantum_agents.dhcp.solicits import Solicit
 
 # dnsmasq empties the file and writes it again, so a lease that is missing may only seem to be.
 _SETTLED_SECONDS = 0.2
@@ -86,6 +87,19 @@ class Book:
         if owners != self._saved.owners:
             self._saved.owners = owners
             self._keep(each for each in self._all if self._is_rightful(each) or not each.released)
+
+    def supersede(self, solicits: Iterable[Solicit]) -> None:
+        """The IPv6 leases of a guest that now asks as another client become stale."""
+        asking = {each.mac_address: each.clients for each in solicits if each.clients}
+        outlived = [
+            replace(each, owner=None)
+            for each in (self._all if asking else ())
+            if each.owner and ":" in each.address and not each.released
+            if (clients := asking.get(each.owner.mac_address))
+            if (each.holder, each.duid) not in clients
+        ]
+        if outlived:
+            self._keep([*self._all, *outlived])
 
     def rebuilt(self, duid: bytes) -> str:
         """A lease file for a new dnsmasq, with no stale lease."""

@@ -25,8 +25,8 @@ _LONGEST_OPTION = 255
 MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 _STATEFUL, _STATELESS = "dhcpv6-stateful", "dhcpv6-stateless"
 
-# A guest's options must be tied to it by tags. dnsmasq up to 2.90 corrupts its memory when it reads
-# again a hosts file that sets one, so each byte of a MAC sets a tag instead, and six name a guest.
+# A guest's options must be tied to it by tags. dnsmasq 2.86 to 2.90 crashes on rereading a
+# hosts file that sets one, so each byte of a MAC sets a tag instead, and six name a guest.
 _BYTE_TAGS = "".join(
     f"dhcp-mac=set:{place}-{byte:02x},{'*:' * place}{byte:02x}{':*' * (5 - place)}\n"
     for place in range(6)
@@ -105,6 +105,10 @@ class Scope:
         return [str(ip_network(each.cidr)) for each in self.network.subnets if each.id not in held]
 
     @property
+    def leases_ipv6(self) -> bool:
+        return any(s.cidr.version == 6 and s.mode == _STATEFUL for s in self._served.values())
+
+    @property
     def duid(self) -> bytes:
         """The same on every host. It is of the type that an enterprise assigns, with number 0."""
         return b"\0\2" + bytes(4) + self._mac
@@ -140,6 +144,9 @@ class Scope:
             lines.append(f"server={RELAY[0]}#{RELAY[1]}")
         for served in self._served.values():
             lines.extend(self._range(served))
+        if not any(served.cidr.version == 4 for served in self._served.values()):
+            # With no DHCP to do it would not read the options, which advertisements carry too.
+            lines.append(f"dhcp-range={self._spare},static,255.255.255.255")
         return "\n".join([*lines, _BYTE_TAGS])
 
     def options(self) -> str:
@@ -195,7 +202,7 @@ class Scope:
                     fault = why
                 else:
                     addresses.append(address)
-        del addresses[16:]  # A line of dnsmasq's holds 1024 characters.
+        del addresses[15 + bool(first) :]  # A line of dnsmasq's holds 1024 characters.
 
         values: dict[tuple[int, int], Value] = {}
         if port.dns_name:

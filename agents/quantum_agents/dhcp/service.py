@@ -220,6 +220,6 @@ class Dhcp(Service):
         while True:
             time.sleep(_POLL_SECONDS)
             for id, site in self._sites.copy().items():
-                if id not in self._faults and site.book.stirred:
+                if id not in self._faults and site.stirred:
                     self._stirred.add(id)
                     self.around.wake()

@@ -19,6 +19,7 @@ from quantum_agents.daemons import Daemon
 from quantum_agents.dhcp.book import Book, Held, Owner, put
 from quantum_agents.dhcp.releases import release
 from quantum_agents.dhcp.scope import DEVICE, HOSTS, MAC, NAMES, OPTIONS, Entry, Scope
+from quantum_agents.dhcp.solicits import Solicits
 from quantum_agents.layouts import Layout, Route
 from quantum_agents.service import leg_name
 from quantum_agents.spaces import Space
@@ -59,6 +60,7 @@ class Site:
         self._folder = FOLDER / segment_id
         self._dnsmasq = Daemon("dnsmasq", self._folder / "dnsmasq.pid")
         self.book = Book(self._folder, lease_seconds)
+        self._solicits = Solicits()
         self._scope: Scope | None = None
         self._anycast: Anycast | None = None
         self._layout: Layout | None = None
@@ -69,6 +71,11 @@ class Site:
         self._announced = False
         self._released: set[Held] = set()
         self._overdue: set[Held] = set()
+
+    @property
+    def stirred(self) -> bool:
+        """Whether `tend` has work. Any thread may ask."""
+        return self.book.stirred or self._solicits.waiting
 
     def fault_of(self, port_id: str) -> str:
         return self._parts[port_id][1].fault if port_id in self._parts else ""
@@ -110,10 +117,13 @@ class Site:
             self._dnsmasq.signal(SIGHUP)
         self._lay_out(duty)
         self._run(scope)
+        if scope.leases_ipv6 and not self._solicits.listening:
+            self.space.call(self._solicits.listen)
 
     def tend(self) -> None:
         """Read the leases, and end those that stand in a new owner's way."""
         self.book.read()
+        self.book.supersede(self._solicits.take())
         stale = set(self.book.stale)
         if self._scope and (fresh := stale - self._released):
             with self.space.entered():
@@ -124,9 +134,10 @@ class Site:
 
     def announce(self) -> None:
         """Draw distant guests from the network host that served them before. The leg is wired."""
-        if self._anycast and self._anycast.distant and not self._announced:
-            self._anycast.announce(self.space)
-            self._announced = True
+        if self._anycast:
+            if self._anycast.distant and not self._announced:
+                self._anycast.announce(self.space)
+            self._announced = bool(self._anycast.distant)
 
     def damage(self) -> str:
         """What is amiss, if anything. The next `settle` mends it."""
@@ -145,6 +156,7 @@ class Site:
 
     def remove(self) -> None:
         self._dnsmasq.stop()
+        self._solicits.close()
         self.space.remove()
         with suppress(FileNotFoundError):
             shutil.rmtree(self._folder)
@@ -202,6 +214,7 @@ class Site:
             if not self._must_restart and self._dnsmasq.running and path.read_text() == config:
                 return
         self._dnsmasq.stop()
+        self._solicits.close()
         self.book.read()
         put(self.book.path, self.book.rebuilt(scope.duid).encode())
         put(path, config.encode())
