@@ -344,6 +344,9 @@ def test_only_a_routers_own_hosts_are_believed(cloud):
     one.says("failed", "nft:\nno such table")
     seen = api.get("router", router["id"])
     assert (seen["status"], seen["status_detail"]) == ("ERROR", "Host host1: nft: no such table")
+    one.says("active", "eth2 has no carrier")
+    seen = api.get("router", router["id"])
+    assert (seen["status"], seen["status_detail"]) == ("ACTIVE", "Host host1: eth2 has no carrier")
     one.says()
     assert standing(api, "floatingip", floating) == ("ACTIVE", "")
     serial = one.router(router).serial

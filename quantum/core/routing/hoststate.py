@@ -74,7 +74,8 @@ def observe(ctx: Context, host: str, reports: Sequence[RouterReport]) -> None:
         report, wired = by_router[id], found[id]
         its = translations.of_router(ctx, id, [host if wired.router.distributed else ""])
         working = frozenset(report.floating_ips) & {each.id for each in its}
-        new = replace(old, state=report.state, reason=status.plain(report.reason), working=working)
+        reason = status.plain(report.reason) if wired.router.admin_state_up else ""
+        new = replace(old, state=report.state, reason=reason, working=working)
         if new == old:
             continue
         homes.save(ctx, new)

@@ -27,6 +27,7 @@ TROUBLES = {
         "one, or widen its allocation_pools."
     ),
     "failed": "A host could not set the router up. An admin can see why in its status_detail.",
+    "impaired": "One of its networks does not work on a host. An admin can see its status_detail.",
     "partial": (
         "A host of the router does not reach all of its subnets, and routes only the others. "
         "An admin must give it an uplink, or put the router on a network host that has them all."
@@ -36,19 +37,20 @@ _NO_GUESTS = "No host runs the router yet. It starts on each Linux host that has
 _NO_STANDBY = "The router has no standby. An admin must set [agent] network_host on a second host."
 
 _c = router_hosts.c
-# One row for each way that its hosts stand, however many they are.
+# One row for each way that its hosts stand.
 _KINDS = (
-    select(_c.state, _c.fault, homes.LOST, func.min(_c.host).label("host"), func.count().label("n"))
+    select(_c.state, _c.fault, _c.reason, homes.LOST)
+    .add_columns(func.min(_c.host).label("host"), func.count().label("n"))
     .select_from(homes.JOINED)
     .where(_c.router_id == bindparam("router_id"))
-    .group_by(_c.state, _c.fault, homes.JOINED.right.c.lost)
+    .group_by(_c.state, _c.fault, _c.reason, homes.JOINED.right.c.lost)
     .order_by("host")
 )
 
 
 def trouble(home: homes.Home | AnyRow) -> str:
     """A key of `TROUBLES`, or nothing."""
-    found = ("lost" if home.lost else "", home.fault, home.state)
+    found = ("lost" if home.lost else "", home.fault, home.state, "impaired" if home.reason else "")
     return next((name for name in TROUBLES if name in found), "")
 
 
@@ -62,7 +64,7 @@ def refresh(ctx: Context, wiring: Wiring) -> None:
     worst = next((kind for name in TROUBLES for kind in kinds if trouble(kind) == name), None)
     state, reason = _standing(wiring, kinds)
     notes, more = [reason], ""
-    if worst:
+    if worst and router.admin_state_up:
         home = homes.of_router(ctx, router.id, [worst.host])[worst.host]
         notes.append(TROUBLES[trouble(home)])
         more = status.plain(f"Host {home.host}: {detail(home) or 'It has stopped answering.'}")
@@ -86,9 +88,9 @@ def _standing(wiring: Wiring, kinds: Rows) -> tuple[str, str]:
     if not kinds:
         return "DOWN", _NO_GUESTS if router.distributed else NO_NETWORK_HOST
     # Clusters keep a distributed router's hosts from reaching everything, and that is no failure.
-    harmless = ("", "partial") if router.distributed else ("",)
+    harmless = ("", "impaired", "partial" if router.distributed else "")
     live = [kind for kind in kinds if not kind.lost]
-    sound = [kind for kind in live if trouble(kind) in harmless]
+    sound = [kind for kind in live if trouble(kind) in harmless and kind.fault in harmless]
     if not live:
         return "DOWN", ""
     if not sound or (router.distributed and len(sound) < len(live)):
