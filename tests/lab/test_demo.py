@@ -54,7 +54,7 @@ def test_an_interrupted_demo_ends_its_lab_and_not_the_users(lab, lab_options, tm
     user = User(lab.folder, lab_options)
     user.env["TMPDIR"] = str(tmp_path)
     with user.popen("demo", *user.options) as process:
-        next(line for line in process.stdout if "ACTIVE" in line)
+        next(line for line in process.stdout if "leased" in line)
         process.send_signal(number)
         assert process.wait(PATIENCE) != 0
     if number == signal.SIGKILL:
