@@ -131,6 +131,13 @@ def test_guests_join_the_operators_bridge_which_stays_as_it_was(lab, host, br0, 
         assert misses(trunk, low, tags=[(0x8100, 100)])
         assert misses(low, trunk, to="01:80:c2:00:00:00")
 
+        if lab.vlans:
+            vlan = lab.trunk_network()
+            tagged = [lab.guest(vlan, each) for each in lab.hosts[:2]]
+            assert joined(*map(nic, tagged))
+            assert apart(low, *map(nic, tagged))
+            tagged[0].remove()
+
         lab.api.delete("port", port["id"])
         wait_for_stray(lab, host, low.name)
         assert parted(low, peer, theirs, nic(near), nic(host, "br0"))

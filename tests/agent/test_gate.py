@@ -30,21 +30,23 @@ def test_unplaced_moved_and_remade_devices_pass_nothing(lab, host, tap, vnet):
     assert parted(disabled, near, far)
 
     host.agent.stop()
-    remade.close()
-    strays = [vnet(host, "vnet0", near.bridge), vnet(host, remade.name, other.bridge)]
-    if lab.switch == "linuxbridge":
+    stray = vnet(host, "vnet0", near.bridge)
+    assert apart(stray, near, far, other)
+    if lab.switch == "linuxbridge":  # Open vSwitch has one bridge, and knows ports by name.
+        remade.close()
+        namesake = vnet(host, remade.name, near.bridge)
         attach(lab, host, moved.name, other.bridge)
-        strays.append(moved)
-    assert all(apart(stray, near, far, other) for stray in strays[:1])
-    assert all(apart(stray, other) for stray in strays[1:])
+        assert apart(namesake, near, far)
+        assert apart(moved, near, far, other)
     assert joined(near, far)
 
     host.agent.start()
-    odd = vnet(host, 'tap"*', near.bridge, "fe" + lab.port(red, host)["mac_address"][2:])
-    wait_for_stray(lab, host, "vnet0")
+    wait_for_stray(lab, host, stray.name)
     if lab.switch == "linuxbridge":
+        odd = vnet(host, 'tap"*', near.bridge, "fe" + lab.port(red, host)["mac_address"][2:])
         wait_for_stray(lab, host, odd.name, "nftables cannot match")
-        for stray in strays[1:]:
-            wait_for_stray(lab, host, stray.name, "another network's bridge")
-        assert apart(moved, odd, strays[0], strays[1], near, other)
+        wait_for_stray(lab, host, moved.name, "another network's bridge")
+        assert joined(namesake, far)
+        assert apart(stray, odd, near)
+        assert apart(moved, other)
     assert b"Restoring" not in host.agent.log.read_bytes()[start:]
