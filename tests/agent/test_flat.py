@@ -7,6 +7,7 @@ import pytest
 from quantum.lab.probes import Stream, ping, tcp
 from quantum.model.resources import tap_name
 from tests.agent.devices import (
+    apart,
     configurations,
     joined,
     links,
@@ -116,7 +117,9 @@ def test_guests_join_the_operators_bridge_which_stays_as_it_was(lab, host, br0, 
     with Stream(far, "10.0.0.254") as stream:
         near = lab.guest(network, host, static=True)
         port = lab.port(network, host)
+        host.agent.signal(signal.SIGSTOP)  # Or it would attach the tap before that has its MAC.
         low = tap(host, tap_name(port["id"]), "00:00:00:00:00:01")
+        host.agent.signal(signal.SIGCONT)
         assert joined(low, peer)
         assert described(host, "br0", "eth1", "vnet0") == before
         with Stream(near, far.address) as guests:

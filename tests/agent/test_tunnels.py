@@ -118,6 +118,7 @@ def test_only_a_networks_own_hosts_are_heard_and_damage_is_mended(lab, tap):
     one.run("bridge", "fdb", "add", "02:00:00:00:00:77", "dev", name, "dst", three.address)
     two.ip(f"link del {name}")
     wait_for(lambda: entries(one, name) == before, "the entries")
+    wait_for(lambda: "4789" in one.run("nft", "list", "ruleset").stdout, "the rules")
     assert joined(near, far)
     assert not heard_from(three, 0.2)
 
@@ -159,4 +160,4 @@ def test_the_two_switches_share_a_network_over_ipv6(new_lab):
     assert (a.vif.vif_type, b.vif.vif_type, network["mtu"]) == ("ovs", "tap", 1430)
     assert ping(a, b.address, size=1430 - 28)
     assert tcp(a, b, b.address)
-    assert tcp(b, a, a.address)
+    assert tcp(b, a, a.address, size=1 << 22)  # Too much for a path that drops merged packets.

@@ -193,7 +193,7 @@ class LinuxBridge(Switch):
             raise LinkError(f"attach {link.name} to {wiring.segment.bridge}", errno.ENODEV)
         # Unless they were set, a bridge takes the lowest MTU and the lowest MAC of its ports.
         ready = self._local.prepare(link, wiring, bridge.mtu if site.shared else 0)
-        lower = site.shared and link.mac_address < min(bridge.mac_address, "fe")
+        lower = site.shared and link.mac_address <= min(bridge.mac_address, "fe")
         # And it keeps for the host whatever is sent to the MAC of one of them.
         if lower or link.mac_address == wiring.mac_address:
             first = "fa" if link.mac_address.startswith("fe") else "fe"

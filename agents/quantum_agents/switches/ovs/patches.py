@@ -3,20 +3,15 @@
 The bridge itself cannot be a port: the host would lose its addresses there.
 """
 
-import ctypes
 import errno
-import fcntl
 import hashlib
-import socket
-import struct
 from collections.abc import Collection
 
 from quantum.model import Segment
 from quantum_agents.switches.links import Link, LinkError
 from quantum_agents.switches.local import Local, is_own, own_name
+from quantum_agents.switches.ovs import offload
 from quantum_agents.switches.shield import BRIDGE_GROUP, PORT_GROUP
-
-_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
 
 
 def patch_name(segment: Segment, bridge: Link) -> str:
@@ -53,20 +48,9 @@ class Patches:
         self._local.hush(far, BRIDGE_GROUP, bridge.mtu)
         if far.master != bridge.index:
             if self._userspace:
-                _finish_checksums(far)
+                offload.turn_off(far, offload.CHECKSUMS)
             self._links.change(far, master=bridge.index)
         for end in (near, far):
             if not end.up:
                 self._links.change(end, state="up")
         return near
-
-
-def _finish_checksums(link: Link) -> None:
-    """`ethtool -K DEVICE tx off`. The userspace datapath would not finish the sums."""
-    command = ctypes.create_string_buffer(struct.pack("II", _ETHTOOL_STXCSUM, 0))
-    request = struct.pack("16sP", link.name.encode(), ctypes.addressof(command)).ljust(40, b"\0")
-    try:
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-            fcntl.ioctl(handle, _SIOCETHTOOL, request)
-    except OSError as error:
-        raise LinkError(f"turn off offload on {link.name}", error.errno or 0) from None

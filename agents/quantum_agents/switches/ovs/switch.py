@@ -36,7 +36,7 @@ from quantum_agents.switches.firewalls import Firewalls
 from quantum_agents.switches.links import Link, LinkError
 from quantum_agents.switches.local import Local, bridge_name, is_own, metadata_addresses
 from quantum_agents.switches.nftables import Table
-from quantum_agents.switches.ovs import pipeline
+from quantum_agents.switches.ovs import offload, pipeline
 from quantum_agents.switches.ovs.database import Attachment, Database, Interface, Refused
 from quantum_agents.switches.ovs.openflow import OpenFlow
 from quantum_agents.switches.ovs.patches import Patches, patch_name
@@ -244,12 +244,14 @@ class OpenVSwitch(Switch):
         shared = set()
         for id, network in networks.items():
             way, fault = ways[id] = ways.get(id) or self._local.trunk(network, refusals, host_vlans)
-            if way and way.kind == "bridge":
-                shared.add(way.name)
-                try:
+            try:
+                if way and way.kind == "bridge":
+                    shared.add(way.name)
                     ways[id] = self._patches.ensure(patch_name(network.segment, way), way), fault
-                except LinkError as error:
-                    ways[id] = None, str(error)
+                elif way and way.tunnel and self.settings.datapath_type == "netdev":
+                    offload.turn_off(way, offload.MERGING)
+            except LinkError as error:
+                ways[id] = None, str(error)
         ports = {way.name: way for way, _ in ways.values() if way}
         problems += self._patches.keep(ports) + self._tunnels.problems()
         problems += self._firewalls.problems(shared)
