@@ -12,10 +12,12 @@ import hashlib
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from ipaddress import IPv6Address
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 from typing import Literal
 
 from msgspec.structs import replace
@@ -28,6 +30,7 @@ from quantum_agents.switch import HEARTBEAT_PREFIX
 _BEAT, _WIRE = "beat", "beatw"
 _ADVERTISEMENT = "ether type ip6 ip6 nexthdr vrrp"
 _RESIGNS = "@nh,336,8 0"  # Its priority is 0.
+_RESIGN_SECONDS = 0.5
 _GATE_MS = 700  # Just over the 0.56 s of silence after which the standby takes over.
 
 # Hosts have the same priority, less their faulty legs, so a sound one is never pre-empted. The
@@ -81,6 +84,7 @@ class Failover:
         self._folder = folder.absolute()
         self._wake = wake
         self._daemon = Daemon("keepalived", folder / "keepalived.pid")
+        self._child = Daemon("keepalived", folder / "vrrp.pid")
         self._paths: set[str] = set()
         self._standing = False
         self._news: int | None = None
@@ -108,7 +112,7 @@ class Failover:
         self._paths = {leg.peer for leg in legs if leg.name in paths}
         before = self._indexes()
         if not self._is_running() or _BEAT not in before:
-            self._daemon.stop()
+            self._end()
         own = (
             Device(name=_WIRE),
             Device(
@@ -136,26 +140,25 @@ class Failover:
             self._space.apply(gated(after))
         return new
 
-    def stand(self, fit: bool = True, *, faulty: Collection[str] = ()) -> None:
+    def stand(self, *, faulty: Collection[str]) -> None:
         """Take part in the election, given the legs that do not work. The host with fewest wins.
 
         One that could hear no other withdraws at once, as it would take itself for the winner.
         """
-        self._standing = fit and not (self._paths and self._paths <= set(faulty))
+        self._standing = not (self._paths and self._paths <= set(faulty))
         if not self._standing:
             if self._daemon.running:
-                self._daemon.stop()
+                self._end()
                 self.changed = True
             return
         config = _CONFIG.format(device=_BEAT, source=self._source, token=self._token)
-        path, child = self._folder / "keepalived.conf", self._folder / "vrrp.pid"
+        path, child = self._folder / "keepalived.conf", self._child.pid_file
         try:
             self._listen()
             _write(self._folder / "faults", f"{min(len(faulty), 99)}\n")
             if self._is_running() and path.exists() and path.read_text() == config:
                 return
-            self._daemon.stop()
-            child.unlink(missing_ok=True)  # keepalived would trust it.
+            self._end()
             path.write_text(config)
         except OSError as error:
             raise DaemonFailed(f"keepalived's files cannot be written: {error}.") from None
@@ -175,11 +178,22 @@ class Failover:
 
     def stop(self) -> None:
         self._standing = False
-        self._daemon.stop()
+        self._end()
         if self._news is not None:
             os.write(self._news, b"\0")
             self._news = None
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _end(self) -> None:
+        """keepalived would linger for a second after it has resigned, and hold up the agent."""
+        if self._is_active() and self._daemon.signal(SIGTERM):
+            deadline = time.monotonic() + _RESIGN_SECONDS
+            while self._is_active() and time.monotonic() < deadline:
+                time.sleep(0.005)
+        for process in (self._daemon, self._child):
+            process.signal(SIGKILL)
+        self._daemon.stop()
+        self._child.pid_file.unlink(missing_ok=True)  # The next one would trust it.
 
     def _gate(self, legs: Sequence[Device], paths: set[str], indexes: dict[str, int]) -> Table:
         """The set `open` has an element while the gate is. Any key that never varies would do."""
