@@ -35,9 +35,11 @@ _GATE_MS = 700  # Just over the 0.56 s of silence after which the standby takes 
 
 # Hosts have the same priority, less their faulty legs, so a sound one is never pre-empted. The
 # delay lets a host that has just come back hear the active one. The later announcements win the
-# switches back from a deposed host that spoke last.
+# switches back from a deposed host that spoke last. With no router_id, it would first ask DNS for
+# one, from inside the router.
 _CONFIG = """\
 global_defs {{
+    router_id quantum
     vrrp_notify_fifo "${{_PWD}}/news"
     vrrp_startup_delay 1
     vrrp_priority -20
