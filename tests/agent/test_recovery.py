@@ -53,6 +53,7 @@ def test_after_a_reboot_the_host_is_rebuilt_with_no_server(lab, host, near, far,
         wait_for(lambda: near.vif.bridge in links(host), "the bridge, before any tap")
     for guest in (near, blue):
         guest.start(wait=False)
+    near.eth0.wait(30)
     assert ping(near, far.address)
     assert apart(nic(blue), nic(near), nic(far))
 
