@@ -40,7 +40,7 @@ unpack() {
 }
 
 (($# == 0)) || die "usage: $0"
-need /usr/bin/python3:python3
+need /usr/bin/python3:python3 /etc/ssl/certs/ca-certificates.crt:ca-certificates
 cache=$(realpath -m "${XDG_CACHE_HOME:-$HOME/.cache}/quantum/guest-tools")
 tools=$cache/$(cat /etc/os-release "$CHECKOUT/scripts/get-guest-tools.sh" | sha256sum | cut -c1-12)
 mkdir -p "$cache"

@@ -83,7 +83,7 @@ def test_ifupdown_takes_the_interfaces_file(guest, tmp_path):
         "default via fe80::1 metric 200 dev eth0",
         "10.8.0.0/16 via 10.1.0.9 dev eth0 metric 200",
         "10.7.0.0/16 dev eth0 metric 200",
-        "default via 10.9.9.1 metric 100 dev eth1 onlink",
+        "default via 10.9.9.1 metric 50 dev eth1 onlink",
         "ip link set dev eth2 mtu 1450",
         "net.ipv6.conf.eth2.autoconf=1",
         "ip link set dev eth5 up",
@@ -108,7 +108,7 @@ def test_netplan_takes_its_file(guest, tmp_path):
         "10.7.0.0/16": (None, "200", False),
         "::/0": ("fe80::1", "200", False),
     }
-    assert routes(files["eth1"]) == {"0.0.0.0/0": ("10.9.9.1", "100", True)}
+    assert routes(files["eth1"]) == {"0.0.0.0/0": ("10.9.9.1", "50", True)}
     assert {"DHCP=ipv4", "RouteMetric=300", "IPv6AcceptRA=yes"} < {*files["eth2"]}
     assert routes(files["eth2"])["::/0"][1] == "300"
     assert {"DHCP=yes", "RouteMetric=500"} < {*files["eth4"]}
@@ -120,7 +120,11 @@ def test_netplan_takes_its_file(guest, tmp_path):
 )
 def test_cloud_init_takes_its_own_format_and_openstacks(guest, tmp_path, format, action):
     tools = GuestTools(tmp_path)
-    files = tools.netplan(tools.cloud_init(action, content(guest, format, instance="vm")))
+
+    def applied(**query):
+        return tools.netplan(tools.cloud_init(action, content(guest, format, **query)))
+
+    files = applied(instance="vm", static=True)
     assert {
         *("MTUBytes=1400", "Address=10.1.0.5/24", "Address=10.1.0.6/24", "Address=fd00:1::5/64"),
         *("DNS=10.1.0.53", "Domains=internal"),
@@ -130,9 +134,14 @@ def test_cloud_init_takes_its_own_format_and_openstacks(guest, tmp_path, format,
     assert first["10.8.0.0/16"][:2] == ("10.1.0.9", "200")
     assert first["::/0"][:2] == ("fe80::1", "200")
     assert list(second) == ["10.9.9.1/32", "0.0.0.0/0"]
-    assert second["0.0.0.0/0"][:2] == ("10.9.9.1", "100")
+    assert second["0.0.0.0/0"][:2] == ("10.9.9.1", "50")
+
+    files = applied(instance="vm")
     assert "DHCP=yes" in files["eth4"]
+    assert ("RouteMetric=500" in files["eth4"]) == (format == "cloud-init")
     assert not any(line.startswith("Address") for line in files["eth2"])
+    ids = ask(guest, instance="vm").body["network_config"]["port_ids"]
+    assert "DHCP=yes" in applied(port_id=ids[4])["eth0"]
 
 
 def test_static_writes_out_what_dhcp_and_slaac_would_give(guest):
@@ -171,9 +180,9 @@ def test_the_first_nic_has_the_best_route_unless_another_is_preferred(common):
         assert [each["ip_address"] for each in networks] == [addresses(p)[0] for p in ports]
         return [each["routes"][0]["metric"] for each in networks]
 
-    assert metrics() == [100, 200, 300, 400]
+    assert metrics() == [50, 200, 300, 400]
     common.api.update("port", ports[2]["id"], preferred_gateway=True)
-    assert metrics() == [200, 300, 100, 400]
+    assert metrics() == [200, 300, 50, 400]
 
 
 def test_dhcp_gives_one_address_and_the_others_are_written_out(common):

@@ -10,6 +10,7 @@ import os
 import sys
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import cloudinit
 import jsonschema
@@ -21,17 +22,19 @@ from cloudinit.sources.helpers import ec2, openstack
 
 
 def as_netplan(config):
+    schemas = Path(cloudinit.__file__).parent / "config/schemas"
+    # Older releases have none.
+    for schema in schemas.glob(f"schema-network-config-v{config['version']}.json"):
+        jsonschema.validate(config, json.loads(schema.read_text()))
     state = network_state.parse_net_config_data(config, skip_broken=False)
-    netplan.Renderer({"features": []}).render_network_state(state, target="rendered")
-    return Path("rendered/etc/netplan/50-cloud-init.yaml").read_text()
+    file = Path("rendered.yaml").absolute()
+    renderer = netplan.Renderer({"features": [], "netplan_path": str(file)})
+    renderer.render_network_state(state, target="rendered")
+    return file.read_text()
 
 
 def config(text):
-    network = yaml.safe_load(text)["network"]
-    schema = Path(cloudinit.__file__).parent / "config/schemas/schema-network-config-v1.json"
-    if schema.exists():  # Since 23.4.
-        jsonschema.validate(network, json.loads(schema.read_text()))
-    return as_netplan(network)
+    return as_netplan(yaml.safe_load(text)["network"])
 
 
 def network_data(text):
@@ -54,12 +57,10 @@ def crawl(address):
 
     sys.addaudithook(keep_to_the_address)
     url = f"http://{address}"
-    # Whatever metadata_urls says, it has a fallback, reads EC2's tree at the usual address, and
-    # looks up names to see whether its resolver lies.
-    DataSourceOpenStack.DEF_MD_URL = url
-    DataSourceOpenStack.DEFAULT_METADATA_URLS = [url]
+    # Whatever metadata_urls says, it would read EC2's tree at the usual address, and fall back on
+    # that if it doubted its resolver.
     ec2.get_instance_metadata = partial(ec2.get_instance_metadata, metadata_address=url)
-    util._DNS_REDIRECT_IP = set()
+    util.is_resolvable_url = lambda url: True
     # It would ask the firmware whether this is OpenStack.
     DataSourceOpenStack.detect_openstack = lambda **_: True
 
@@ -68,7 +69,8 @@ def crawl(address):
         "datasource": {"OpenStack": {"metadata_urls": [url], "max_wait": 20, "retries": 0}},
     }
     paths = helpers.Paths({"cloud_dir": "cloud", "run_dir": "cloud"})
-    source = DataSourceOpenStack.DataSourceOpenStack(settings, None, paths)
+    distro = SimpleNamespace(fallback_interface="eth0")
+    source = DataSourceOpenStack.DataSourceOpenStack(settings, distro, paths)
     assert not source.perform_dhcp_setup
     assert source._get_data()
     return {

@@ -96,7 +96,9 @@ def _ethernet(nic: Nic) -> dict[str, Any]:
 
 
 def cloud_init(nics: Sequence[Nic]) -> str:
-    """Version 1, which cloud-init can turn into any system's own files."""
+    """Version 1 suits the most systems. Only version 2 can rank a NIC that uses DHCP."""
+    if any(nic.metric and "dhcp" in nic.methods for nic in nics):
+        return _yaml({"version": 2, "ethernets": {nic.name: _portable(nic) for nic in nics}})
     config = [
         {
             "type": "physical",
@@ -109,6 +111,20 @@ def cloud_init(nics: Sequence[Nic]) -> str:
         for nic in nics
     ]
     return _yaml({"version": 1, "config": config})
+
+
+def _portable(nic: Nic) -> dict[str, Any]:
+    """Version 2 is the part of netplan's format that cloud-init can turn into others."""
+    found = _ethernet(nic)
+    del found["accept-ra"]
+    found["routes"] = [
+        {"to": route.destination, "via": route.nexthop, "metric": nic.metric}
+        for each in nic.assignments
+        for route in _stepwise(each)
+    ]
+    if not nic.nameservers:  # Older releases refuse a search domain alone.
+        found["nameservers"] = None
+    return _given(found)
 
 
 def _subnet(nic: Nic, each: Assignment) -> dict[str, Any]:
@@ -166,10 +182,9 @@ def _services(nameservers: Sequence[str]) -> list[dict[str, str]]:
 
 def _extras(nic: Nic, each: Assignment) -> dict[str, Any]:
     """What cloud-init reads under the same names in its own format and in OpenStack's."""
-    found: dict[str, Any] = {"metric": nic.metric if each.method == "dhcp" else None}
-    if each is min(nic.assignments, key=lambda one: not one.address):  # Once for each NIC.
-        found |= {"dns_nameservers": nic.nameservers, "dns_search": [nic.domain]}
-    return found
+    if each is not min(nic.assignments, key=lambda one: not one.address):  # Once for each NIC.
+        return {}
+    return {"dns_nameservers": nic.nameservers, "dns_search": [nic.domain]}
 
 
 def _stepwise(each: Assignment) -> list[Route]:

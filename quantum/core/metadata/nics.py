@@ -1,7 +1,7 @@
 """Finds an instance's NICs, and works out how its guest should configure each."""
 
 from collections.abc import Iterator, Sequence
-from ipaddress import ip_address, ip_interface, ip_network
+from ipaddress import ip_address, ip_network
 from typing import Literal
 
 from msgspec import Struct
@@ -17,7 +17,8 @@ from quantum.hints import shown
 from quantum.model import FixedIp, Port, Subnet
 
 MAX_NICS = 64
-_METRIC_STEP = 100
+# The best is under, and the rest are over, the 100 that guests usually give a route from DHCP.
+_METRICS = (50, *range(200, 100 * (MAX_NICS + 2), 100))
 _EVERYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 
 Method = Literal["static", "dhcp", "slaac", "dhcpv6-stateless", "dhcpv6-stateful"]
@@ -138,7 +139,7 @@ def plan(ctx: Context, its_ports: Sequence[Port], *, static: bool = False) -> li
                 mac_address=port.mac_address,
                 mtu=network.mtu,
                 domain=network.dns_domain.removesuffix(".") or str(ctx.setup.dns_domain),
-                metric=(ranked.index(port) + 1) * _METRIC_STEP if several else None,
+                metric=_METRICS[ranked.index(port)] if several else None,
                 assignments=tuple(_assignments(ctx, port, static, several)),
             )
         )
@@ -236,14 +237,11 @@ def _route(destination: str, nexthop: str, subnet: Subnet) -> Route:
     hop = ip_address(nexthop)
     if hop.is_unspecified:
         return Route(destination, None)
-    return Route(destination, nexthop, not (hop in ip_network(subnet.cidr) or _is_local(nexthop)))
+    near = hop in ip_network(subnet.cidr) or (hop.version == 6 and hop.is_link_local)
+    return Route(destination, nexthop, not near)
 
 
 def _unsure(route: Route) -> Route:
     """The route may be added before the guest has learnt its prefix."""
-    return Route(route.destination, route.nexthop, not _is_local(route.nexthop or "fe80::"))
-
-
-def _is_local(nexthop: str) -> bool:
-    hop = ip_interface(nexthop)
-    return hop.version == 6 and hop.is_link_local
+    remote = route.nexthop and not ip_address(route.nexthop).is_link_local
+    return Route(route.destination, route.nexthop, bool(remote))
