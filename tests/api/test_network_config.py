@@ -154,6 +154,17 @@ def test_static_writes_out_what_dhcp_and_slaac_would_give(guest):
     assert nic["match"] == {"macaddress": port["mac_address"]}
 
 
+def test_a_static_guest_is_told_of_the_hosts_name_server_and_metadata(guest):
+    host = {"name": "linux", "hypervisor": "x", "switch": "x", "vif_type": "tap"}
+    host |= {"uplinks": {"physnet1": "eth1"}, "runs_services": True}
+    guest.http("PUT", "/v2.0/hosts/linux", host)
+    port = guest.port(guest.network("10.0.0.0/24"), "linux")
+    (server,) = addresses(*guest.api.list("port", device_id=port["network_id"]))
+    text = content(guest, "interfaces", port_id=port["id"], static=True)
+    assert f"198.19.255.254/32 via {server} dev eth0\n" in text
+    assert f"dns-nameservers {server}\n" in text
+
+
 def test_no_name_reaches_a_file(guest):
     for format in ("interfaces", "netplan", "cloud-init", "network-data"):
         assert "owned" not in content(guest, format, instance="vm")

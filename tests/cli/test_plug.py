@@ -51,6 +51,15 @@ def test_nics_are_plugged_and_unplugged_by_name(cloud, run):
     assert [port["name"] for port in cloud.api.list("port")] == ["spare"]
 
 
+def test_a_private_key_is_never_sent(cloud, tmp_path):
+    file = tmp_path / "id_ed25519"
+    file.write_text("-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaA==\n")
+    plug = ("plug", "vm", "--host", "host1", "--ssh-key", file, "--state-dir", cloud.folder)
+    assert "holds a private key" in quantum(*plug).stderr
+    file.write_text("# None yet\n")
+    assert "holds no key" in quantum(*plug).stderr
+
+
 def test_a_ports_xml_needs_no_libvirt_and_warns_if_nobody_would_wire_it(cloud):
     network = cloud.network()
     port = cloud.port(network, name="web")

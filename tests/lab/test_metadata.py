@@ -149,6 +149,22 @@ def test_the_service_comes_back_by_itself(lab):
     assert identity(guests[1]) == "on-host2"
 
 
+def test_hosts_give_up_the_address_when_the_service_is_turned_off(lab):
+    host, server = lab.hosts[0], lab.server
+    guest = lab.guest(lab.network("10.0.0.0/24"), host, "web")
+    assert identity(guest) == "web"
+    plain = server.config.read_text()
+    try:
+        server.config.write_text(plain.replace(METADATA_ADDRESS, "off"))
+        server.daemon.restart()
+        held = ("ip", "-n", site_on(host), "address")
+        wait_for(lambda: METADATA_ADDRESS not in host.run(*held).stdout, "the address to go")
+    finally:
+        server.config.write_text(plain)
+        server.daemon.restart()
+    assert identity(guest) == "web"
+
+
 def test_nova_hears_who_is_asking_whatever_the_guest_says(each_lab):
     lab, server = each_lab, each_lab.server
     network = lab.network("10.0.0.0/24")

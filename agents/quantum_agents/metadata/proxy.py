@@ -132,7 +132,9 @@ class Proxy:
         mac = senders.sender_of(line)
         port_id = self._port_of(site, mac, address)
         account = self._accounts.setdefault(port_id or site, _Account())
-        if account.connections >= MAX_CONNECTIONS or len(self._tasks) >= _MAX_ON_HOST:
+        # A guest with many NICs must not take all the host's room.
+        share = MAX_CONNECTIONS if len(self._tasks) < _MAX_ON_HOST // 2 else 2
+        if account.connections >= share or len(self._tasks) >= _MAX_ON_HOST:
             line.close()
             return
         account.connections += 1
