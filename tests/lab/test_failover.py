@@ -78,16 +78,14 @@ def site(each_lab):
     return Site(each_lab)
 
 
-def signal_keepalived(host, *numbers):
-    """Its own pid files give the ids, which mean something only on that host."""
-    pids = [path.read_text().strip() for path in host.state_dir.rglob("*.pid") if _is_ours(path)]
-    assert len(pids) == 2
-    for number in numbers:
-        host.run("sh", "-c", f'kill -{number.value} "$@"', "kill", *pids)
+def keepalived_pids(host):
+    """A host sees its own processes alone, by ids that mean something only there."""
+    lines = host.run("ps", "-o", "stat=,pid=", "-C", "keepalived", check=False).stdout.splitlines()
+    return [line.split()[1] for line in lines if not line.startswith("Z")]
 
 
-def _is_ours(path):
-    return path.name in ("keepalived.pid", "vrrp.pid")
+def has_no_router(host):
+    return "quantum-router" not in host.run("ip", "netns").stdout
 
 
 def test_a_router_outlives_its_host_its_keepalived_and_its_cables(site):
@@ -110,7 +108,7 @@ def test_a_router_outlives_its_host_its_keepalived_and_its_cables(site):
 
     # keepalived is killed, with no chance to resign and no agent to tidy up after it.
     second.agent.stop()
-    signal_keepalived(second, signal.SIGSTOP, signal.SIGKILL)
+    second.run("sh", "-ec", 'kill -STOP "$@"; kill -KILL "$@"', "kill", *keepalived_pids(second))
     site.await_takeover(first)
     site.assert_only(first, second)
     second.agent.start()
@@ -145,6 +143,16 @@ def test_only_a_fault_that_the_standby_lacks_causes_a_failover(site):
         site.settled(first)
     assert stream.lost == 0
 
+    # The standby loses the link that carries the heartbeats, and must not take itself for active.
+    inner = lab.trunk if lab.vlans else lab.management
+    try:
+        inner.ip(f"link set {second} down")
+        wait_for(lambda: not keepalived_pids(second), "the host that is cut off to withdraw")
+        site.assert_only(first, second)
+    finally:
+        inner.ip(f"link set {second} up")
+    wait_for(lambda: keepalived_pids(second), "it to stand again")
+
     try:
         lab.public_switch.ip(f"link set {first} down")
         site.settled(active=second)
@@ -158,3 +166,10 @@ def test_only_a_fault_that_the_standby_lacks_causes_a_failover(site):
             lab.public_switch.ip(f"link set {host} up")
     wait_for(lambda: not any(a["router_reason"] for a in site.agents()), "both to be sound")
     assert ping(lab.outside, site.floating)
+
+    before = {host: host.agent.log.read_text() for host in (first, second)}
+    lab.api.update("router", site.router["id"], admin_state_up=False)
+    for host, earlier in before.items():
+        wait_for(partial(has_no_router, host), "the router to go")
+        assert not keepalived_pids(host)
+        assert "ERROR" not in host.agent.log.read_text().removeprefix(earlier)

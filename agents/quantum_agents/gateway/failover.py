@@ -110,8 +110,7 @@ class Failover:
         """
         legs = [device for device in layout.devices if device.peer and not device.peer_space]
         paths = {leg.name for leg in legs if leg.up and leg.name in inner}
-        paths = paths or {leg.name for leg in legs}
-        self._paths = {leg.peer for leg in legs if leg.name in paths}
+        self._paths = paths or {leg.name for leg in legs}
         before = self._indexes()
         if not self._is_running() or _BEAT not in before:
             self._end()
@@ -134,7 +133,7 @@ class Failover:
                 replace(device, up=False) if device in legs and device not in ready else device
                 for device in layout.devices
             )
-            gate = (self._gate(ready, paths, indexes),) if _WIRE in indexes else ()
+            gate = (self._gate(ready, indexes),) if _WIRE in indexes else ()
             return replace(layout, devices=(*devices, *own), tables=(*layout.tables, *gate))
 
         new = self._space.apply(gated(before))
@@ -143,7 +142,7 @@ class Failover:
         return new
 
     def stand(self, *, faulty: Collection[str]) -> None:
-        """Take part in the election, given the legs that do not work. The host with fewest wins.
+        """Take part in the election, given the devices that do not work. The host with fewest wins.
 
         One that could hear no other withdraws at once, as it would take itself for the winner.
         """
@@ -181,6 +180,8 @@ class Failover:
     def stop(self) -> None:
         self._standing = False
         self._end()
+        if _BEAT in self._indexes():
+            self._space.ip(f"link del {_BEAT}")
         if self._news is not None:
             os.write(self._news, b"\0")
             self._news = None
@@ -197,10 +198,10 @@ class Failover:
         self._daemon.stop()
         self._child.pid_file.unlink(missing_ok=True)  # The next one would trust it.
 
-    def _gate(self, legs: Sequence[Device], paths: set[str], indexes: dict[str, int]) -> Table:
+    def _gate(self, legs: Sequence[Device], indexes: dict[str, int]) -> Table:
         """The set `open` has an element while the gate is. Any key that never varies would do."""
         key = "meta iiftype"
-        copies = " ".join(f'dup to "{leg.name}"' for leg in legs if leg.name in paths)
+        copies = " ".join(f'dup to "{leg.name}"' for leg in legs if leg.name in self._paths)
         # keepalived announces the token. Each leg sends that on from its own MAC, as a frame that
         # no guest will read, which is all that a switch needs: the MACs are the same on each host.
         lessons = " ".join(f'ether saddr set {leg.mac_address} dup to "{leg.name}"' for leg in legs)
