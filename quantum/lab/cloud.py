@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from quantum import loader
 from quantum.client import Client, Json
 from quantum.hints import nearest, shown
-from quantum.lab import guests, kernel, linux, machines, outside, startup
+from quantum.lab import guests, kernel, machines, outside, startup
 from quantum.lab.booting import Boot
 from quantum.lab.errors import LabError
 from quantum.lab.folder import Folder, Record, boot_id
@@ -23,11 +23,6 @@ from quantum.lab.places import Place
 from quantum.lab.processes import wait_until
 
 P = TypeVar("P", bound=Place)
-
-_MASQUERADE = """table ip nat {
-    chain out { type nat hook postrouting priority srcnat; oifname eth1 masquerade; }
-}
-"""
 
 
 class Lab:
@@ -296,13 +291,12 @@ class Lab:
                 for one in inner.vif.addresses
                 if one.gateway_ip
             )
-            record = GuestRecord(nics=(Nic(vif=replace(inner.vif, addresses=gateways)), outer))
+            record = GuestRecord(
+                nics=(Nic(vif=replace(inner.vif, addresses=gateways)), outer), routes=True
+            )
             gateway = TrunkGuest(boot.folder, self._physical, record, self.api)
             record.write(boot.folder)
             gateway.start()
-            undo.callback(gateway.stop)
-            gateway.call(linux.sysctl, {"ipv4/ip_forward": 1, "ipv6/conf/all/forwarding": 1})
-            gateway.run("nft", "-f", "-", input=_MASQUERADE)
             undo.pop_all()
         return gateway
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from quantum.client import Client
 from quantum.errors import PortNotFound, QuantumError
 from quantum.files import write_atomically
-from quantum.lab import nics, tagger
+from quantum.lab import linux, nics, tagger
 from quantum.lab.errors import LabError
 from quantum.lab.machines import PYTHON, Host, Switch
 from quantum.lab.nics import Interface, Nic
@@ -26,6 +26,11 @@ _RECORD = "guest.json"
 _STDIN = "/proc/self/fd/0"
 WIRING_SECONDS = 20  # It takes milliseconds, or a few seconds on an emulated machine.
 
+_MASQUERADE = """table ip nat {
+    chain out { type nat hook postrouting priority srcnat; oifname eth1 masquerade; }
+}
+"""
+
 _driver = cache(load_driver)  # Finding one reads every installed package's metadata.
 
 
@@ -33,6 +38,8 @@ class GuestRecord(msgspec.Struct, frozen=True, kw_only=True):
     nics: tuple[Nic, ...]
     booted_on: str = ""
     """The host that holds its processes, if it has moved away while running."""
+    routes: bool = False
+    """It is a hardware gateway, with NAT out of eth1."""
 
     @classmethod
     def read(cls, folder: Path) -> "GuestRecord":
@@ -132,12 +139,19 @@ class TrunkGuest(AnyGuest):
     ) -> None:
         """`switches` are by physical network."""
         self._switches = switches
+        self._routes = record.routes
         super().__init__(folder, self._end_of(record.nics[0]), record, api)
 
     def _end_of(self, nic: Nic) -> Place:
         if (name := nic.vif.segment.physical_network or "") not in self._switches:
             raise LabError(f"No hardware switch carries the network {nic.vif.network_id}.")
         return self._switches[name]
+
+    def _switch_on(self) -> None:
+        super()._switch_on()
+        if self._routes:
+            self.call(linux.sysctl, {"ipv4/ip_forward": 1, "ipv6/conf/all/forwarding": 1})
+            self.run("nft", "-f", "-", input=_MASQUERADE)
 
     def _plug(self, nic: Nic) -> None:
         # Neither the tagger nor a switch in userspace would finish its checksums.

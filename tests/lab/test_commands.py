@@ -99,6 +99,19 @@ def test_a_mistake_is_named_and_changes_nothing(lab, user, web, words, message):
     assert len(guest_ports(lab)) == len(lab.api.list("network")) == 1
 
 
+def test_router_takes_a_mode_and_a_failed_one_is_undone(lab, user, web):
+    assert "router" in user.refused("expose", "web").lower()
+    router = lab.api.get("router", user.run("router", "red", "--mode", "ha").strip())
+    assert (router["distributed"], router["ha"]) == (False, True)
+    assert router["external_gateway_info"]["network_id"] == lab.public()["id"]
+
+    blue = lab.network("10.1.0.0/24", name="blue")
+    user.refused("router", "blue", "red")
+    assert [each["id"] for each in lab.api.list("router")] == [router["id"]]
+    assert lab.api.list("port", network_id=blue["id"]) == []
+    assert lab.api.list("floatingip") == []
+
+
 def test_exec_passes_on_streams_arguments_folder_and_status(user, web, tmp_path):
     script = 'cat; hostname; ls /sys/class/net; pwd; echo "$1" >&2; yes | head -0; exit 7'
     words = ["exec", "web", "--", "sh", "-c", script, "sh", "--help $HOME"]

@@ -1,7 +1,7 @@
 """A router in `ha` mode: one host serves, and the other is silent until that one fails."""
 
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import pytest
@@ -80,8 +80,12 @@ def site(each_lab):
 
 def keepalived_pids(host):
     """A host sees its own processes alone, by ids that mean something only there."""
-    lines = host.run("ps", "-o", "stat=,pid=", "-C", "keepalived", check=False).stdout.splitlines()
-    return [line.split()[1] for line in lines if not line.startswith("Z")]
+    pids = []
+    for path in (host.holder.proc / "root/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            if b"--vrrp" in path.read_bytes().split(b"\0"):
+                pids.append(path.parent.name)
+    return pids
 
 
 def has_no_router(host):

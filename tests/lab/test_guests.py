@@ -39,6 +39,8 @@ def test_a_hardware_gateway_takes_guests_outside(each_lab):
     assert ping(gateway, lab.outside.beyond6)
     gateway.stop()
     assert not ping(guest, lab.outside.beyond, seconds=1)
+    gateway.start()
+    assert ping(guest, lab.outside.beyond)
 
 
 def test_a_guest_applies_what_dhcp_says_on_each_nic_and_keeps_it_when_moved(each_lab):
@@ -76,6 +78,7 @@ def test_a_guest_applies_what_dhcp_says_on_each_nic_and_keeps_it_when_moved(each
 
     guest.move(lab.hosts[1])
     assert eth0.renew()
+    assert int(eth0.lease()["lease"]) > 0
     assert eth1.renew(6)
     assert held() == everything
 
