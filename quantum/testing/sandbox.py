@@ -72,11 +72,16 @@ class Sandbox:
         return self._client(self.api.create("token", project_id=project, role=role)["secret"])
 
     def host(self, name: str, physical_networks: Sequence[str] = ("physnet1",)) -> PretendHost:
-        """Register a host that has uplinks to these physical networks."""
+        """Register a host that has an end for tunnels, and uplinks to these physical networks."""
         token = self.api.create("token", role="agent", hosts=[name])["secret"]
         uplinks = {physical: f"eth{n}" for n, physical in enumerate(physical_networks, 1)}
         host = Host(
-            name=name, hypervisor="pretend", switch="pretend", vif_type="tap", uplinks=uplinks
+            name=name,
+            hypervisor="pretend",
+            switch="pretend",
+            vif_type="tap",
+            uplinks=uplinks,
+            tunnel_address="192.0.2.1",
         )
         return PretendHost(self._client(token), host)
 

@@ -1,6 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 
 import pytest
 
@@ -12,7 +11,6 @@ from quantum.errors import (
     NoNetworkAvailable,
     TunnelIdInUse,
 )
-from quantum.model import Host
 from quantum.testing import PluginContract
 from quantum_plugins.flat import Flat
 from quantum_plugins.vxlan import Vxlan
@@ -24,11 +22,6 @@ ID = "provider:segmentation_id"
 
 class TestVxlan(PluginContract):
     name = "vxlan"
-
-    @pytest.fixture(autouse=True)
-    def with_tunnels(self, monkeypatch):
-        host = partial(Host, tunnel_address="192.0.2.1")
-        monkeypatch.setattr("quantum.testing.sandbox.Host", host)
 
     @pytest.fixture
     def database(self, postgres):

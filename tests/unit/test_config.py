@@ -1,3 +1,4 @@
+import re
 from importlib.resources import files
 from pathlib import Path
 from typing import Literal
@@ -143,7 +144,7 @@ def test_the_sample_config_shows_every_setting_and_is_valid():
     sample = files("quantum_etc").joinpath("server.conf").read_text()
     assert assemble(sample).settings == ServerSettings()
     live = "\n".join(
-        line.removeprefix("#") if line[1:2].isalpha() else line for line in sample.split("\n")
+        line.removeprefix("#") if re.match(r"#[\w[]", line) else line for line in sample.split("\n")
     )
-    assemble(live)
+    assemble(live.replace("= basic_vlan", "= basic_vlan, vxlan, flat, cluster, flat_dhcp"))
     assert all(f"\n{name} =" in live for name in ServerSettings.__struct_fields__)
