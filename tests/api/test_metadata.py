@@ -105,7 +105,7 @@ def test_a_plugged_guest_reads_its_keys_and_user_data_in_both_trees(site):
         "/openstack/2012-08-10/user_data": DATA,
         "/openstack/latest/vendor_data.json": b"{}",
         "/2009-04-04/user-data": DATA,
-        "/2009-04-04/meta-data/instance-id": b"My Web_1",
+        "/2009-04-04/meta-data/instance-id": b"i-My Web_1",
         "/latest/meta-data/local-ipv4?x=y": addresses(vif)[0].encode(),
         "/latest//meta-data/public-keys/": b"0=key0",
         "/latest/meta-data/public-keys/0/openssh-key": KEY.encode(),

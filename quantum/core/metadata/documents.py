@@ -82,7 +82,8 @@ class _Guest:
         return {
             "ami-launch-index": "0",
             "hostname": self._hostname,
-            "instance-id": self._id,
+            # CirrOS keeps asking for 40 s unless it starts so.
+            "instance-id": f"i-{self._id.removeprefix('i-')}",
             "local-hostname": self._hostname,
             "local-ipv4": self._address,
             "mac": self._port.mac_address,
