@@ -1,13 +1,17 @@
 """Daemons that run in a network namespace, and outlive the agent that started them."""
 
+import grp
 import os
+import pwd
 import shutil
 import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from signal import SIGCONT, SIGKILL, SIGTERM
+from typing import NamedTuple
 
 from quantum.errors import QuantumError
 
@@ -18,6 +22,29 @@ _STOP_SECONDS = 2
 
 class DaemonFailed(QuantumError):
     """It did not start. The message ends with the daemon's own words."""
+
+
+class Account(NamedTuple):
+    user: str
+    group: str = ""
+    group_id: int = -1
+
+    @property
+    def arguments(self) -> tuple[str, str]:
+        """For dnsmasq."""
+        return f"--user={self.user}", f"--group={self.group}"
+
+
+@cache
+def account() -> Account:
+    """Whom a daemon runs as. A user namespace that was made without privilege has only root."""
+    with suppress(FileNotFoundError):
+        if Path("/proc/self/setgroups").read_text().strip() == "deny":
+            return Account("root")
+    with suppress(KeyError):
+        group = grp.getgrgid(pwd.getpwnam("nobody").pw_gid)
+        return Account("nobody", group.gr_name, group.gr_gid)
+    return Account("nobody")  # The daemon will say that there is no such user.
 
 
 class Daemon:

@@ -3,7 +3,7 @@
 import socket
 from ipaddress import IPv4Address
 
-from quantum.lab.probes import Capture
+from quantum.lab.probes import Capture, arp_replies
 from quantum.lab.processes import wait_until
 from tests.support.dhcp import ACK, OFFER, REQUEST, ask, dnsmasqs, look_up, replies, routes, traces
 from tests.support.waiting import wait_for
@@ -23,24 +23,6 @@ def resolved(guest, name):
 
 def name_of(guest, address):
     return guest.run("getent", "hosts", address, check=False).stdout.split()[1:2]
-
-
-def arp_replies(guest, address):
-    """How many answer one request."""
-    mac, asker = bytes.fromhex(guest.mac.replace(":", "")), IPv4Address(guest.address).packed
-    target = IPv4Address(address).packed
-    capture = Capture(guest, "eth0")
-
-    def count():
-        answers = [f.payload for f in capture.read() if f.ethertype == 0x0806]
-        return sum(answer[7] == 2 and answer[14:18] == target for answer in answers)
-
-    with capture, guest.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as line:
-        request = bytes([0, 1, 8, 0, 6, 4, 0, 1]) + mac + asker + bytes(6) + target
-        line.sendto(request, ("eth0", 0x0806, 0, 0, b"\xff" * 6))
-        wait_for(count, "an ARP reply")
-        wait_until(lambda: count() > 1, 0.1)
-        return count()
 
 
 def in_state(lab, state):
@@ -81,7 +63,7 @@ def test_two_projects_with_one_cidr_have_their_own_addresses_and_names(each_lab)
         assert (offer.kind, ack.kind, ack.address) == (OFFER, ACK, guest.address)
         assert offer.checksum_is_valid
         assert ack.checksum_is_valid
-        assert arp_replies(guest, guest.eth0.lease()["serverid"]) == 1
+        assert len(arp_replies(guest, guest.eth0.lease()["serverid"], guest.address)) == 1
         answered_by[guest] = ack.source
     assert len(set(answered_by.values())) == 3
     assert ask(esx, "fa:16:3e:00:00:99", REQUEST, holding="10.0.0.99", seconds=0.2) == []
@@ -107,7 +89,7 @@ def test_a_guest_is_told_what_its_subnet_and_its_port_say(each_lab):
     }
     first = lab.network("10.0.0.0/24", mtu=1400, subnet=settings)
     second, closed = (
-        lab.network("10.1.0.0/24"),
+        lab.network("10.1.0.0/24", subnet={"dns_nameservers": ["0.0.0.0"]}),
         lab.network("10.2.0.0/24", subnet={"gateway_ip": None}),
     )
     boot = [{"opt_name": "bootfile-name", "opt_value": "boot\\new.efi"}]
@@ -128,6 +110,7 @@ def test_a_guest_is_told_what_its_subnet_and_its_port_say(each_lab):
         "172.16.0.0/12": "10.0.0.9",
         METADATA: "10.0.0.254",
     }
+    assert "dns" not in guest.interfaces[1].lease()
     last = guest.interfaces[2].lease()
     assert ("router" in last, last["dns"]) == (False, "10.2.0.254")
     assert last["staticroutes"] == f"{METADATA} 10.2.0.254"

@@ -187,7 +187,17 @@ def test_a_port_that_cannot_be_served_is_down_and_says_why(lab):
     central = lab.network("10.0.0.0/24", subnet={"distributed": False})
     wide = lab.network("fd10::/48")
     far = lab.port(wide, fixed_ips=[{"ip_address": "fd10:0:0:1::5"}])
-    for on, words in [(central, "network_host = true"), (far, "wider than a /64")]:
+    one = {"allocation_pools": [{"start": "fd10::5", "end": "fd10::5"}]}
+    advertised, quiet = (
+        lab.port(lab.network("fd10::/64", subnet={**one, **modes}))
+        for modes in (STATEFUL, {"ipv6_address_mode": "dhcpv6-stateful"})
+    )
+    assert lab.guest(quiet, host).eth0.lease(6)["new_ip6_address"] == "fd10::5"
+    for on, words in [
+        (central, "network_host = true"),
+        (far, "wider than a /64"),
+        (advertised, "Widen its allocation_pools"),
+    ]:
         guest = lab.guest(on, host, static=True, wait=False)
         wait_for(lambda g=guest, words=words: words in port_of(lab, g)["status_reason"], words)
         assert port_of(lab, guest)["status"] == "DOWN"

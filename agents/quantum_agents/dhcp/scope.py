@@ -14,7 +14,6 @@ from quantum.model.dhcp import ROUTER, ROUTES, Domain, Value, host_name, packed_
 from quantum.model.hoststate import DhcpService, Endpoint, HostNetwork, HostSubnet
 from quantum_agents.dhcp.relay import RELAY
 from quantum_agents.dhcp.settings import DhcpSettings
-from quantum_agents.layouts import link_local
 
 DEVICE = "dhcp"
 HOSTS, OPTIONS, NAMES, LEASES = "hosts", "options", "names", "leases"
@@ -84,6 +83,8 @@ class Scope:
             if subnet.enable_dhcp
         }
         self._spare = IPv4Address(service.spare_address)
+        # No guest is told of it, but dnsmasq serves no link where its only address is link-local.
+        self._spare6 = IPv6Address(b"\xfd" + self._mac + bytes(8) + b"\1")
 
     @property
     def addresses(self) -> frozenset[str]:
@@ -95,7 +96,7 @@ class Scope:
             elif served.cidr.version == 4:
                 found.add(f"{self._spare}/32")
             else:
-                found.add(f"{self.server_for(str(served.cidr.network_address))}/64")
+                found.add(f"{self._spare6}/64")
         return frozenset(found)
 
     @property
@@ -119,7 +120,7 @@ class Scope:
         for served in self._served.values():
             if served.own and leased in served.cidr:
                 return str(served.own)
-        return str(self._spare) if leased.version == 4 else link_local(self.service.mac_address)
+        return str(self._spare if leased.version == 4 else self._spare6)
 
     def config(self, folder: Path) -> str:
         lines = [

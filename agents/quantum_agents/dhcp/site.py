@@ -1,13 +1,10 @@
 """One segment's namespace, dnsmasq and files."""
 
-import grp
 import os
-import pwd
 import shutil
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from signal import SIGHUP
 from typing import NamedTuple
@@ -15,7 +12,7 @@ from typing import NamedTuple
 from quantum.model.hoststate import Endpoint
 from quantum_agents import spaces
 from quantum_agents.anycast import Anycast
-from quantum_agents.daemons import Daemon
+from quantum_agents.daemons import Daemon, account
 from quantum_agents.dhcp.book import Book, Held, Owner, put
 from quantum_agents.dhcp.releases import release
 from quantum_agents.dhcp.scope import DEVICE, HOSTS, MAC, NAMES, OPTIONS, Entry, Scope
@@ -171,7 +168,7 @@ class Site:
             self._folder.mkdir(parents=True)
             FOLDER.chmod(0o755)
             self._folder.chmod(0o750)
-            os.chown(self._folder, -1, _account()[2])
+            os.chown(self._folder, -1, account().group_id)
 
     def _write(self, texts: Mapping[str, str]) -> bool:
         changed = {name: text for name, text in texts.items() if self._written.get(name) != text}
@@ -218,24 +215,10 @@ class Site:
         self.book.read()
         put(self.book.path, self.book.rebuilt(scope.duid).encode())
         put(path, config.encode())
-        user, group, _ = _account()
         self._dnsmasq.start(
             self.space.name,
             f"--conf-file={path}",
             f"--pid-file={self._dnsmasq.pid_file}",
-            f"--user={user}",
-            f"--group={group}",
+            *account().arguments,
         )
         self._must_restart = False
-
-
-@cache
-def _account() -> tuple[str, str, int]:
-    """Whom dnsmasq runs as. A user namespace that was made without privilege has only root."""
-    with suppress(FileNotFoundError):
-        if Path("/proc/self/setgroups").read_text().strip() == "deny":
-            return "root", "", -1
-    with suppress(KeyError):
-        group = grp.getgrgid(pwd.getpwnam("nobody").pw_gid)
-        return "nobody", group.gr_name, group.gr_gid
-    return "nobody", "", -1  # dnsmasq will say that there is no such user.

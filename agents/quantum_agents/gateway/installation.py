@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from quantum.errors import ConfigError
 from quantum_agents.announcements import announce
-from quantum_agents.daemons import Daemon, DaemonFailed
+from quantum_agents.daemons import Daemon, DaemonFailed, account
 from quantum_agents.gateway.attachments import Claim
 from quantum_agents.gateway.failover import Failover
 from quantum_agents.gateway.plans import ROUTER, Plan
@@ -171,4 +171,5 @@ class Installation:
                 self.space.name,
                 *("--conf-file=/dev/null", "--port=0", "--leasefile-ro", "--quiet-ra"),
                 *("--enable-ra", f"--pid-file={self._advertiser.pid_file}", *ranges),
+                *account().arguments,
             )
