@@ -45,9 +45,9 @@ lint: ## check style, types, import rules and shell scripts
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	shellcheck --external-sources .ci/run scripts/*.sh benchmarks/*.sh
+	shellcheck --external-sources .ci/run scripts/*.sh benchmarks/*.sh quantum/lab/*.sh
 
-bench: ## measure the API beside real Neutron, and a new tap's first packet
+bench: ## measure the API beside real Neutron, new taps, failover and filters
 	@$(SETUP) bench
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -1,5 +1,7 @@
 #!/bin/sh
 # What udhcpc and `dhclient -6` run in a lab's guest. It writes only in that guest's folder.
+# The client sets the variables, and its lists are split on purpose.
+# shellcheck disable=SC2154,SC2086,SC2015,SC1007
 cd /run/guest || exit 1
 METRIC=$((100 + ${interface#eth}))
 [ -n "$1" ] && version=4 || version=6
