@@ -49,6 +49,10 @@ class Attachment(Struct, frozen=True):
         return tuple(address for address, subnet in self.homes if subnet.ip_version == 4)
 
     @property
+    def has_ipv6(self) -> bool:
+        return any(subnet.ip_version == 6 for _, subnet in self.homes)
+
+    @property
     def addresses(self) -> frozenset[str]:
         addresses = set()
         for address, subnet in self.homes:

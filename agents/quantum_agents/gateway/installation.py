@@ -56,6 +56,8 @@ class Installation:
             host=around.host,
         )
         self._elected = False
+        self.active = False
+        """Whether it is on the wire, as last seen."""
         self._claims: dict[Claim, int] = {}
         """How many audits each has seen."""
         self._due: set[Claim] = set()
@@ -65,10 +67,6 @@ class Installation:
             self._settled = msgspec.json.decode(saved, type=_Settled)
         self.number = self._settled.number
         """That of a distributed router's link to the edge, or -1."""
-
-    @property
-    def active(self) -> bool:
-        return not self._elected or self.failover.state == "active"
 
     @property
     def link(self) -> tuple[int | None, int]:
@@ -105,6 +103,11 @@ class Installation:
         self._due = (self._due | arrived) & plan.claims
         self._claims = {claim: self._claims.get(claim, 0) for claim in plan.claims}
         return new
+
+    def see_if_active(self) -> None:
+        was, self.active = self.active, not self._elected or self.failover.state == "active"
+        if self._elected and self.active and not was:
+            self.claim_afresh()
 
     def claim_afresh(self, concerned: Callable[[Claim], bool] = lambda _: True) -> None:
         for claim in filter(concerned, self._claims):

@@ -80,7 +80,8 @@ def router_plan(
             own = (transit.router_end,)
             devices.append(_router_end(transit, end))
             routes.append(Route(destination=ANYWHERE[4], device=OUT, via=transit.edge_end))
-            routes.append(Route(destination=ANYWHERE[6], device=OUT, via=_EDGE_END6))
+            if end.has_ipv6:
+                routes.append(Route(destination=ANYWHERE[6], device=OUT, via=_EDGE_END6))
         extra = _extra_routes(router, inner)
     else:
         for end in inner:
@@ -117,10 +118,11 @@ def edge_plan(end: Attachment, transits: Sequence[Transit]) -> Plan:
     floating = [each.address for transit in transits for each in transit.router.floating_ips]
     devices, routes = [end.plain(proxied=floating)], list(end.routes())
     for transit in transits:
-        addresses = frozenset({f"{transit.edge_end}/31", f"{_EDGE_END6}/64"})
+        addresses = _link_addresses(end, transit.edge_end, _EDGE_END6)
         devices.append(Device(name=transit.device, mtu=end.network.mtu, addresses=addresses))
         hosts = [(f"{each.address}/32", MAIN) for each in transit.router.floating_ips]
-        for cidr, table in (*hosts, *((cidr, FROM_OUTSIDE) for cidr in transit.router.routed)):
+        routed = (cidr for cidr in transit.router.routed if end.has_ipv6 or ":" not in cidr)
+        for cidr, table in (*hosts, *((cidr, FROM_OUTSIDE) for cidr in routed)):
             via = _ROUTER_END6 if ":" in cidr else transit.router_end
             routes.append(Route(destination=cidr, device=transit.device, via=via, table=table))
     source = next(iter(end.ipv4), "")
@@ -167,8 +169,13 @@ def _router_end(transit: Transit, edge: Attachment) -> Device:
         peer=transit.device,
         peer_space=EDGE + edge.port.id,
         mtu=edge.network.mtu,
-        addresses=frozenset({f"{transit.router_end}/31", f"{_ROUTER_END6}/64"}),
+        addresses=_link_addresses(edge, transit.router_end, _ROUTER_END6),
     )
+
+
+def _link_addresses(edge: Attachment, ipv4: str, ipv6: str) -> frozenset[str]:
+    """IPv6 only if it is needed, as the host may have none."""
+    return frozenset({f"{ipv4}/31", f"{ipv6}/64"} if edge.has_ipv6 else {f"{ipv4}/31"})
 
 
 def _extra_routes(router: HostRouter, ends: Sequence[Attachment]) -> list[Route]:
@@ -207,7 +214,7 @@ def _nat(
             marks.update((each.fixed_address, table) for each in diverted)
             hops = {route.destination: route.nexthop for route in subnet.host_routes}
             for destination, via in {ANYWHERE[4]: subnet.gateway_ip, **hops}.items():
-                if via == address:
+                if any(via == own for _, own, _ in homes):
                     undiverted.add((subnet.cidr, destination))
                 else:
                     via = "" if ip_address(via).is_unspecified else via

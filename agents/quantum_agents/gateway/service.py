@@ -90,9 +90,9 @@ class Gateways(Service):
 
     def step(self) -> bool:
         for name in self._elected:
-            if self._installations[name].failover.changed:
-                self._installations[name].claim_afresh()
-                self._dirty.setdefault(name)
+            if (failover := self._installations[name].failover).changed:
+                failover.changed = False
+                self._mark([name])
         if not self._dirty:
             return False
         name = next(iter(self._dirty))
@@ -209,6 +209,7 @@ class Gateways(Service):
             transits = [Transit(router, self._number(router)) for router in routers]
             if installation.apply(plans.edge_plan(self._ends[name][0], transits), quietly=quietly):
                 self._mark(ROUTER + router.id for router in routers)
+        installation.see_if_active()
         installation.announce()
 
     def _build_router(self, router: HostRouter, installation: Installation, quietly: bool) -> None:
@@ -256,11 +257,7 @@ class Gateways(Service):
         open_legs = [fault for end, fault in legs if end.network.admin_state_up]
         if open_legs and all(open_legs):
             return RouterReport(router_id=router.id, state="failed", reason=reason)
-        try:
-            active = self._installations[name].active
-        except FAILURES:  # The next audit will mend it.
-            return None
-        if not active:
+        if not self._installations[name].active:
             return RouterReport(router_id=router.id, state="standby", reason=reason)
         working = [end for end, fault in legs if not fault]
         return RouterReport(

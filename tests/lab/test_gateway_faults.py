@@ -1,0 +1,223 @@
+"""What gateways survive, and what they leave behind."""
+
+import re
+import socket
+from contextlib import ExitStack, suppress
+from signal import SIGCONT, SIGKILL, SIGSTOP
+
+import pytest
+
+from quantum.lab import kernel
+from quantum.lab.probes import Stream, ping
+from tests.lab import gateways
+from tests.lab.gateways import (
+    arrives,
+    carries,
+    connect,
+    float_to,
+    inside,
+    namespaces,
+    reaches,
+    seen_as,
+    wait_for_status,
+)
+from tests.support.waiting import wait_for
+
+
+def test_each_host_stands_alone_and_a_guest_takes_its_floating_ip_along(each_lab):
+    lab, outside = each_lab, each_lab.outside
+    host1, host2, host3 = lab.hosts
+    front, back = lab.network("10.1.0.0/24", "2001:db8:1::/64"), lab.network("10.2.0.0/24")
+    gateways.router(lab, front, back)
+    web, db, doomed = lab.guest(front, host1), lab.guest(back, host3), lab.guest(front, host2)
+    floating = float_to(lab, web.port_id)["floating_ip_address"]
+    assert reaches(doomed, outside.beyond)
+
+    paths = [(outside, floating), (db, outside.beyond), (db, web.address)]
+    with ExitStack() as stack:
+        streams = [stack.enter_context(Stream(*path)) for path in paths]
+        translated = connect(stack, db, outside, outside.beyond)
+        host2.stop()
+        lab.server.daemon.stop(SIGKILL)
+        host1.agent.restart(SIGKILL)
+        host3.agent.restart(SIGKILL)
+        assert carries(*reversed(translated))
+    assert [stream.lost for stream in streams] == [0, 0, 0]
+
+    lab.server.start()
+    gateway = web.run("ip", "neighbour", "show", "10.1.0.1").stdout.split()[4]
+    with ExitStack() as stack:
+        session = connect(stack, outside, web, floating)
+        web.move(host3)
+        assert carries(*session)
+    wait_for(lambda: not namespaces(host1, "router"), "the router to leave the old host")
+    assert seen_as(outside, web, floating) == outside.address
+    assert seen_as(web, outside, outside.beyond) == floating
+    assert gateway in web.run("ip", "neighbour", "show", "10.1.0.1").stdout
+
+
+@pytest.mark.parametrize("mode", ["distributed", "single"])
+def test_only_its_own_connections_end_with_a_floating_ip(each_lab, mode):
+    lab, outside = each_lab, each_lab.outside
+    network = lab.network("10.1.0.0/24")
+    router = gateways.router(lab, network, mode=mode)
+    old, new, other = (lab.guest(network, lab.hosts[0], static=True) for _ in range(3))
+    wait_for_status(lab, "router", router, "ACTIVE")
+    with ExitStack() as stack:
+        unrelated = [connect(stack, guest, outside, outside.beyond) for guest in (old, new)]
+        kept = float_to(lab, other.port_id)["floating_ip_address"]
+        floating = float_to(lab, old.port_id)
+        address = floating["floating_ip_address"]
+        unrelated.append(connect(stack, outside, other, kept))
+        inward = connect(stack, outside, old, address)
+        outward = connect(stack, old, outside, outside.beyond)
+        sender, *receivers = (
+            stack.enter_context(place.socket(socket.AF_INET, socket.SOCK_DGRAM))
+            for place in (outside, old, new)
+        )
+        for receiver in receivers:
+            receiver.bind(("", 5000))
+            receiver.settimeout(0.1)
+
+        def flows_to(receiver):
+            sender.sendto(b"?", (address, 5000))
+            with suppress(TimeoutError):
+                return receiver.recv(1)
+
+        wait_for(lambda: flows_to(receivers[0]), "the first guest to get the stream")
+        lab.api.update("floatingip", floating["id"], port_id=None)
+        wait_for(lambda: not flows_to(receivers[0]), "the stream to stop")
+        float_to(lab, new.port_id, floating)
+        wait_for(lambda: flows_to(receivers[1]), "the second guest to get the same stream")
+
+        for from_outside, in_guest in (inward, reversed(outward)):
+            from_outside.send(b"?")
+            in_guest.settimeout(0.1)
+            with pytest.raises(TimeoutError):
+                in_guest.recv(1)
+        assert all(carries(*reversed(ends)) for ends in unrelated)
+
+
+def test_the_hosts_own_firewall_is_not_in_the_way(each_lab):
+    lab, outside, host = each_lab, each_lab.outside, each_lab.hosts[0]
+    network = lab.network("10.1.0.0/24")
+    gateways.router(lab, network)
+    one, other = (lab.guest(network, host, static=True) for _ in range(2))
+    floating = {g: float_to(lab, g.port_id)["floating_ip_address"] for g in (one, other)}
+    setting = "net.bridge.bridge-nf-call-iptables"
+    with ExitStack() as undo:
+        undo.callback(host.run, "sysctl", f"{setting}={host.run('sysctl', '-n', setting).stdout}")
+        for bridges_are_filtered in (1, 0):
+            host.run("sysctl", f"{setting}={bridges_are_filtered}")
+            for guest, address in floating.items():
+                assert ping(one, address)
+                assert seen_as(one, guest, address) == floating[one]
+
+        # The host itself forwards nothing, so a policy like Docker's concerns only its bridges.
+        host.run("nft", "table ip other { chain c { type filter hook forward priority 0; }; }")
+        undo.callback(host.run, "nft", "delete table ip other")
+        host.run("nft", "chain ip other c { policy drop; }")
+        assert seen_as(one, outside, outside.beyond) == floating[one]
+        assert seen_as(outside, other, floating[other]) == outside.address
+
+
+def test_damage_is_mended_and_nothing_is_left_behind(each_lab):
+    lab, outside, host = each_lab, each_lab.outside, each_lab.hosts[0]
+
+    def belongings():
+        sysctls = ["net.ipv4.ip_forward", "net.ipv6.conf.all.forwarding"]
+        return (
+            [*namespaces(host, "router"), *namespaces(host, "edge")],
+            [line for line in host.run("ip", "-br", "link").stdout.split() if line[:2] == "ql"],
+            list(host.state_dir.glob("gateways/*")),
+            host.run("sysctl", "-n", *sysctls).stdout,
+        )
+
+    wait_for(lambda: not any(belongings()[:3]), "earlier tests' routers to go")
+    before, logged = belongings(), host.agent.log.stat().st_size
+
+    def repairs():
+        return re.findall(r"Repairing the namespace (\S+):", host.agent.log.read_text()[logged:])
+
+    harms = [
+        ["nft", "flush", "ruleset"],
+        ["ip", "address", "flush", "scope", "global", "type", "bridge"],
+        ["ip", "link", "del", "out"],
+        None,
+    ]
+    guests, routers = [], []
+    for _ in harms:
+        network = lab.network("10.1.0.0/24", subnet={"enable_dhcp": False})
+        routers.append(gateways.router(lab, network))
+        guests.append(lab.guest(network, host))
+    floating = [float_to(lab, guest.port_id)["floating_ip_address"] for guest in guests]
+    assert belongings()[3] == before[3]
+    assert len(namespaces(host, "edge")) == 1
+
+    names = [f"quantum-router-{router['id']}" for router in routers]
+    names += namespaces(host, "edge")
+    assert not repairs()
+    host.agent.signal(SIGSTOP)
+    for name, harm in zip(names, [*harms, ["ip", "route", "flush", "all"]], strict=True):
+        inside(host, name, *harm) if harm else host.run("ip", "netns", "del", name)
+    host.agent.signal(SIGCONT)
+
+    wait_for(lambda: set(repairs()) == set(names), "each repair to be logged")
+    for guest, address in zip(guests, floating, strict=True):
+        wait_for(lambda g=guest, a=address: arrives(outside, g, a), f"{address} to work again")
+        assert seen_as(guest, outside, outside.beyond) == address
+        assert gateways.instance_id(guest) == guest.name
+
+    host.run("ip", "netns", "del", names[-1])
+    wait_for(lambda: repairs().count(names[-1]) == 2, "the edge to be made again")
+    assert all(reaches(guest, outside.beyond) for guest in guests)
+
+    inside(host, names[0], "nft", "flush", "ruleset")
+    for guest in guests:
+        guest.remove()
+    wait_for(lambda: belongings() == before, "the host to be as it began")
+
+
+@pytest.mark.parametrize("kind", kernel.SWITCHES)
+def test_a_guest_with_two_nics_outlives_either_gateway_and_a_router_moves(new_lab, kind):
+    lab = new_lab(
+        switch=kind,
+        hosts=3,
+        network_hosts=["host2", "host3"],
+        server_config={"server": {"agent_down_seconds": 3}},
+    )
+    outside = lab.outside
+    networks = [lab.network("10.1.0.0/24"), lab.network("10.2.0.0/24")]
+    routers = [gateways.router(lab, network, mode="single") for network in networks]
+    ports = [lab.port(networks[0]), lab.port(networks[1], preferred_gateway=True)]
+    for port in ports:
+        lab.api.update("port", port["id"], device_id="twin")
+    guest = lab.guest(ports, lab.hosts[0], "twin")
+    floating = [float_to(lab, port["id"])["floating_ip_address"] for port in ports]
+
+    def host_of(router):
+        name = f"quantum-router-{router['id']}"
+        return [host for host in lab.hosts if host.running and name in namespaces(host, "router")]
+
+    (spare,), (preferred,) = map(host_of, routers)
+    assert spare != preferred
+    assert seen_as(guest, outside, outside.beyond) == floating[1]
+    assert gateways.instance_id(guest) == "twin"
+
+    lab.server.daemon.stop(SIGKILL)
+    spare.stop()
+    assert seen_as(guest, outside, outside.beyond, "eth1") == floating[1]
+    spare.start()
+    preferred.stop()
+    wait_for(lambda: not arrives(guest, outside, outside.beyond), "the preferred gateway to die")
+    assert reaches(guest, "10.1.0.1")
+    assert seen_as(guest, outside, outside.beyond, "eth0") == floating[0]
+
+    lab.server.start()
+    wait_for(lambda: host_of(routers[1]) == [spare], "the router to move")
+    assert reaches(outside, floating[1])
+    assert seen_as(guest, outside, outside.beyond) == floating[1]
+
+    preferred.start()
+    wait_for(lambda: host_of(routers[1]) == [spare], "the old host to let go")
+    assert reaches(outside, floating[1])
