@@ -15,6 +15,8 @@ TRANSIT = IPv4Network("0.0.0.0/8")
 FROM_OUTSIDE = 1
 """The edge's mark for what the external network sent."""
 
+_LINK_LOCAL = IPv4Network("169.254.0.0/16")  # The external network may have a metadata service too.
+
 
 class Nat(Struct, frozen=True, kw_only=True):
     """What a router translates, and what it lets by."""
@@ -44,7 +46,7 @@ def router_table(nat: Nat) -> Table:
     floating = {each.address for each in nat.floating}
     as_floating = {each.fixed_address: each.address for each in nat.floating}
     undiverted = (f"ip saddr {cidr} ip daddr {to} accept" for cidr, to in nat.undiverted)
-    metadata = (f"{_family(address)} daddr {address} accept" for address in nat.metadata)
+    metadata = f"ip daddr {{ {', '.join(nat.metadata)} }}" if nat.metadata else ""
     body = f"""
         map to_fixed {{ type ipv4_addr : ipv4_addr; }}
         map to_floating {{ type ipv4_addr : ipv4_addr; }}
@@ -74,11 +76,12 @@ def router_table(nat: Nat) -> Table:
             iifname "{OUT}" ip daddr @outer icmp type echo-request accept
             iifname "{OUT}" drop
             ip daddr != {TRANSIT} icmp type echo-request accept
-            {"; ".join(metadata)}
+            {metadata and f"{metadata} accept"}
             drop
         }}
         chain through {{
             type filter hook forward priority filter
+            {metadata and f"{metadata} drop"}
             iifname "{OUT}" goto inward
             oifname "{OUT}" goto outward
         }}
@@ -93,7 +96,7 @@ def router_table(nat: Nat) -> Table:
             drop
         }}
         chain outward {{
-            ip daddr {TRANSIT} drop
+            ip daddr {{ {TRANSIT}, {_LINK_LOCAL} }} drop
             ip saddr @behind4 accept
             ip6 saddr @routed6 accept
             drop
@@ -184,7 +187,3 @@ def _ranges(name: str, cidrs: Iterable[str]) -> str:
 
 def _pairs(mapping: Mapping[str, object]) -> frozenset[str]:
     return frozenset(f"{key} : {value}" for key, value in mapping.items())
-
-
-def _family(address: str) -> str:
-    return "ip6" if ":" in address else "ip"

@@ -220,12 +220,19 @@ class Gateways(Service):
         plan = plans.router_plan(router, self._state, self._audience, self.around.host, number)
         link = edge and installation.link
         (self._elected.add if router.mode == "ha" else self._elected.discard)(name)
-        installation.apply(plan, elected=router.mode == "ha", quietly=quietly)
+        new = installation.apply(plan, elected=router.mode == "ha", quietly=quietly)
         if edge and link != installation.link:
             self._installations[edge].outdated = True
             self._mark([edge])
         ends = self._ends[name]
-        self.sites[name] = frozenset(end.network.id for end in ends if end.port.role == "router")
+        if new and self.sites.pop(name, None):
+            self._mark(
+                [name]
+            )  # It is offered afresh in the next step, so that its listener is too.
+        else:
+            self.sites[name] = frozenset(
+                end.network.id for end in ends if end.port.role == "router"
+            )
         if router.mode == "ha":
             needed = (end for end in ends if end.network.admin_state_up)
             faults = {end.device: self.around.leg_fault(end.leg_name) for end in needed}
