@@ -4,6 +4,7 @@ import re
 import socket
 from contextlib import ExitStack, suppress
 from signal import SIGCONT, SIGKILL, SIGSTOP
+from unittest.mock import patch
 
 import pytest
 
@@ -48,7 +49,19 @@ def test_each_host_stands_alone_and_a_guest_takes_its_floating_ip_along(each_lab
     gateway = web.run("ip", "neighbour", "show", "10.1.0.1").stdout.split()[4]
     with ExitStack() as stack:
         session = connect(stack, outside, web, floating)
+        request = lab.api.request
+
+        def speak_before_activating(method, path, *arguments, **options):
+            """From its new host's address, the guest would have its session reset."""
+            if path.endswith("/activate"):
+                assert reaches(web, "10.1.0.1")
+                session[1].send(b"?")
+                assert arrives(web, outside, outside.beyond) is None
+            return request(method, path, *arguments, **options)
+
+        stack.enter_context(patch.object(lab.api, "request", speak_before_activating))
         web.move(host3)
+        assert session[0].recv(1) == b"?"
         assert carries(*session)
     wait_for(lambda: not namespaces(host1, "router"), "the router to leave the old host")
     assert seen_as(outside, web, floating) == outside.address
@@ -85,7 +98,10 @@ def test_only_its_own_connections_end_with_a_floating_ip(each_lab, mode):
                 return receiver.recv(1)
 
         wait_for(lambda: flows_to(receivers[0]), "the first guest to get the stream")
+        if mode == "distributed":  # It must also do for a change that the agent sleeps through.
+            old.host.agent.stop(SIGKILL)
         lab.api.update("floatingip", floating["id"], port_id=None)
+        old.host.agent.start()
         wait_for(lambda: not flows_to(receivers[0]), "the stream to stop")
         float_to(lab, new.port_id, floating)
         wait_for(lambda: flows_to(receivers[1]), "the second guest to get the same stream")

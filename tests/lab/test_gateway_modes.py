@@ -1,5 +1,6 @@
 """In every mode a guest reaches outside and its metadata, and is reached at its floating IP."""
 
+import re
 import socket
 import struct
 from itertools import permutations
@@ -26,6 +27,12 @@ from tests.lab.gateways import (
 from tests.support.waiting import wait_for
 
 SLAAC = {"ipv6_ra_mode": "slaac", "ipv6_address_mode": "slaac"}
+
+
+def claimed(host):
+    """The addresses that its routers and edges answer for."""
+    show = "ip -all netns exec sh -c 'ip -4 -brief address; ip neighbour show proxy'"
+    return re.findall(r"[\d.]{7,}", host.run("sh", "-c", show, check=False).stdout)
 
 
 def address_of(floating):
@@ -87,6 +94,16 @@ def test_a_router_serves_guests_on_every_host_and_on_the_trunk(each_lab, mode):
     sources = {socket.inet_ntoa(f.payload[12:16]) for f in frames if f.ethertype == 0x0800}
     assert source_address(lab, router, host1) in sources
     assert neighbour.address not in sources
+
+    if mode != "ha":  # Another network host takes the trunk's guest over.
+        homes = lab.api.request("GET", f"/routers/{router['id']}/l3-agents", reply=dict)["agents"]
+        (old,) = (agent for agent in homes if agent["router_central"])
+        assert floating[wired] in claimed(lab.host(old["host"]))
+        path = f"/agents/{old['id']}/l3-routers/{router['id']}"
+        lab.api.request("DELETE", path, reply=type(None))
+        wait_for(lambda: floating[wired] not in claimed(lab.host(old["host"])), "it to let go")
+        assert reaches(outside, floating[wired])
+        assert seen_as(wired, outside, outside.beyond) == floating[wired]
 
 
 @pytest.mark.parametrize("mode", ["single", "distributed"], ids=["hardware", "hybrid"])

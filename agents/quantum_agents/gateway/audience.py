@@ -9,12 +9,12 @@ from quantum_agents.service import Delta
 
 
 class Audience:
-    """Indexed, so that one guest's change costs the same however many others there are."""
+    """Indexed, so that a guest's change concerns only the routers on its segment."""
 
     def __init__(self, host: str) -> None:
         self._host = host
-        self._local: dict[str, dict[str, set[str]]] = defaultdict(dict)
-        self._distant: dict[str, dict[str, set[str]]] = defaultdict(dict)
+        self._local: dict[str, dict[str, HostPort | Peer]] = defaultdict(dict)
+        self._distant: dict[str, dict[str, HostPort | Peer]] = defaultdict(dict)
 
     def update(self, state: HostState, delta: Delta) -> set[str]:
         """The ids of the segments, and of the networks, whose MACs may have changed."""
@@ -32,17 +32,23 @@ class Audience:
                         del index[place]
                 if now and (place := _place(now)):
                     changed.add(place)
-                    index[place][id] = self._macs(now)
+                    index[place][id] = now
         return changed
 
     def local(self, interface: HostPort) -> frozenset[str]:
-        macs = self._local.get(interface.segment_id, {}).values()
+        macs = map(self._macs, self._local.get(interface.segment_id, {}).values())
         return frozenset().union(*macs) - self._macs(interface)
 
     def distant(self, interface: HostPort) -> frozenset[str]:
         places = (interface.segment_id, interface.network_id) if interface.central else ()
-        macs = (macs for place in places for macs in self._distant.get(place, {}).values())
+        macs = (self._macs(p) for place in places for p in self._distant.get(place, {}).values())
         return frozenset().union(*macs) - self._macs(interface)
+
+    def moving(self, interface: HostPort) -> list[str]:
+        """The IPv4 addresses of the guests that are not yet this host's, or are no longer."""
+        ports = self._local.get(interface.segment_id, {}).values()
+        inactive = (port for port in ports if isinstance(port, HostPort) and not port.active)
+        return [ip.ip_address for port in inactive for ip in port.fixed_ips if "." in ip.ip_address]
 
     def _macs(self, port: HostPort | Peer) -> set[str]:
         mac = port.mac_address.lower()

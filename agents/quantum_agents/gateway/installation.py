@@ -158,7 +158,11 @@ class Installation:
 
     def _conntrack(self, *arguments: str) -> None:
         programs.require("conntrack", "conntrack")
-        self.space.run("conntrack", *arguments, fine=(0, 1))  # 1 if nothing matched.
+        try:
+            self.space.run("conntrack", *arguments)
+        except SpaceError as error:
+            if " 0 flow entries" not in str(error):  # Its exit status calls that a failure.
+                raise
 
     def _advertise(self, plan: Plan) -> None:
         if not plan.advertised:

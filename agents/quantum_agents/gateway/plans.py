@@ -69,11 +69,13 @@ def router_plan(
     claims: set[Claim] = set()
     tables = []
     own: tuple[str, ...] = ()
+    moving = []
     if router.mode == "distributed":
         for end in inner:
             shared = _anycast(end, audience, host)
             devices += shared.devices
             tables.append(shared.table)
+            moving += audience.moving(end.port)
             claims.update(end.claims(shared.wire) if shared.distant else ())
         for end in outer:
             transit = Transit(router, number)
@@ -101,7 +103,7 @@ def router_plan(
         layout=Layout(
             devices=tuple(devices),
             routes=(*routes, *diversions),
-            tables=(*tables, router_table(nat)),
+            tables=(*tables, router_table(nat, moving)),
             sysctls=_SYSCTLS,
         ),
         claims=frozenset(claims),

@@ -42,7 +42,9 @@ class Nat(Struct, frozen=True, kw_only=True):
     metadata: tuple[str, ...]
 
 
-def router_table(nat: Nat) -> Table:
+def router_table(nat: Nat, moving: Iterable[str]) -> Table:
+    """A guest that is `moving` in waits for its floating IP, if it has one. To go out from another
+    address meanwhile would reset its connections."""
     floating = {each.address for each in nat.floating}
     as_floating = {each.fixed_address: each.address for each in nat.floating}
     undiverted = (f"ip saddr {cidr} ip daddr {to} accept" for cidr, to in nat.undiverted)
@@ -53,6 +55,7 @@ def router_table(nat: Nat) -> Table:
         map masks {{ type ipv4_addr : ipv4_addr; }}
         map marks {{ type ipv4_addr : mark; }}
         set outer {{ type ipv4_addr; }}
+        set moving {{ type ipv4_addr; }}
         {_ranges("subnets", nat.subnets)}
         {_ranges("behind", nat.behind)}
         {_ranges("routed", nat.routed)}
@@ -97,6 +100,7 @@ def router_table(nat: Nat) -> Table:
         }}
         chain outward {{
             ip daddr {{ {TRANSIT}, {_LINK_LOCAL} }} drop
+            ip saddr @moving ct state new drop
             ip saddr @behind4 accept
             ip6 saddr @routed6 accept
             drop
@@ -120,6 +124,7 @@ def router_table(nat: Nat) -> Table:
         "to_floating": _pairs(as_floating),
         "masks": _pairs(nat.masks),
         "marks": _pairs(nat.marks),
+        "moving": frozenset(moving),
         "outer": frozenset({*nat.own, *floating}),
     }
     return Table(family="inet", name="quantum_router", body=body, elements=elements)

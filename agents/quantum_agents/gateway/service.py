@@ -225,14 +225,11 @@ class Gateways(Service):
             self._installations[edge].outdated = True
             self._mark([edge])
         ends = self._ends[name]
-        if new and self.sites.pop(name, None):
-            self._mark(
-                [name]
-            )  # It is offered afresh in the next step, so that its listener is too.
+        if new and name in self.sites:
+            del self.sites[name]
+            self._mark([name])  # The next step offers it afresh, so that metadata listens again.
         else:
-            self.sites[name] = frozenset(
-                end.network.id for end in ends if end.port.role == "router"
-            )
+            self.sites[name] = frozenset(e.network.id for e in ends if e.port.role == "router")
         if router.mode == "ha":
             needed = (end for end in ends if end.network.admin_state_up)
             faults = {end.device: self.around.leg_fault(end.leg_name) for end in needed}
