@@ -88,7 +88,7 @@ class Installation:
             self.failover.stop()
             new = self.space.apply(plan.layout)
         self._end_connections(plan)
-        self._advertise(plan)
+        self._advertise(plan.advertised, afresh=plan.advertised != self._settled.advertised)
         settled = _Settled(
             number=self.number,
             source=plan.source,
@@ -108,6 +108,7 @@ class Installation:
         was, self.active = self.active, not self._elected or self.failover.state == "active"
         if self._elected and self.active and not was:
             self.claim_afresh()
+            self._advertise(self._settled.advertised, afresh=True)  # None was heard until now.
 
     def claim_afresh(self, concerned: Callable[[Claim], bool] = lambda _: True) -> None:
         for claim in filter(concerned, self._claims):
@@ -164,14 +165,14 @@ class Installation:
             if " 0 flow entries" not in str(error):  # Its exit status calls that a failure.
                 raise
 
-    def _advertise(self, plan: Plan) -> None:
-        if not plan.advertised:
+    def _advertise(self, prefixes: tuple[tuple[str, str], ...], *, afresh: bool) -> None:
+        if not prefixes:
             self._advertiser.stop()
-        elif plan.advertised != self._settled.advertised or not self._advertiser.running:
+        elif afresh or not self._advertiser.running:
             programs.require("dnsmasq", "dnsmasq-base")
             ranges = [
                 f"--dhcp-range={prefix},{_RANGES[mode]},{length}"
-                for cidr, mode in plan.advertised
+                for cidr, mode in prefixes
                 for prefix, length in [cidr.split("/")]
             ]
             self._advertiser.start(
