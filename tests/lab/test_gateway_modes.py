@@ -259,14 +259,16 @@ def test_a_router_advertises_each_ipv6_mode(lab):
 
     def advertised(device):
         """The managed, other and autonomous flags of one that offers a default route."""
+        index = guest.call(socket.if_nametoindex, device)
         with guest.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as raw:
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode())
             raw.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
             raw.settimeout(10)
             raw.sendto(bytes([133]) + bytes(7), ("ff02::2", 0))
             for _ in range(100):
-                kind, bits, lifetime = struct.unpack_from("!B4xBH", message := raw.recv(1500))
-                if kind == 134 and lifetime:
+                message, (*_, heard_on) = raw.recvfrom(1500)  # Some came before it was bound.
+                kind, bits, lifetime = struct.unpack_from("!B4xBH", message)
+                if kind == 134 and lifetime and heard_on == index:
                     assert message[16] == 3, "the prefix comes first"
                     return bits >> 7, bits >> 6 & 1, message[19] >> 6 & 1
         return None
