@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from quantum import loader, model
 from quantum.config import Config
+from quantum.errors import PlugError
 from quantum.model import Segment, Vif
 
 __all__ = ["Nic", "RemoteDriver", "Vif", "VifDriver", "load_driver"]
@@ -69,6 +70,8 @@ class Nic(Struct, frozen=True, kw_only=True):
     """None if the NIC is on no switch that the driver's settings name."""
     vlan: int | None
     """None if its frames are not tagged."""
+    locked_to: tuple[str, ...] | None = None
+    """The addresses that the driver has locked it to, sorted as text."""
 
 
 class RemoteDriver(VifDriver):
@@ -78,6 +81,9 @@ class RemoteDriver(VifDriver):
     `plug` also does what `prepare` does, so that a compute node needs nothing else.
     If `vif.host` is empty, `unplug` takes the NIC away on whichever host its guest is.
     """
+
+    can_lock: ClassVar[bool] = False
+    """Whether `plug` applies `Vif.locked_to`, and `lock` works."""
 
     @abstractmethod
     def uplinks(self) -> Mapping[str, str]:
@@ -101,6 +107,10 @@ class RemoteDriver(VifDriver):
     @abstractmethod
     def connect(self, nic: Nic, connected: bool) -> None:
         """Pull a NIC's cable out, or put it back, in a way that lasts across a guest's restart."""
+
+    def lock(self, nic: Nic, addresses: Sequence[str] | None) -> None:
+        """Let a NIC send only from its MAC and these addresses. None undoes that."""
+        raise PlugError("This hypervisor cannot lock a NIC to its addresses.")
 
 
 def load_driver(name: str, config: Path | str | None = None, **settings: Any) -> VifDriver:

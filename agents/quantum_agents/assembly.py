@@ -64,6 +64,7 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
         vif_details=offer.vif_details,
         tunnel_address=tunnel_address,
         runs_services=True,
+        port_filter=switch.filters,
         network_host=settings.network_host,
     )
     start_logging(settings.log_level)

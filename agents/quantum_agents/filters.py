@@ -12,11 +12,9 @@ _DNS_PORT, _METADATA_PORT = 53, 80
 def filter_of(port: HostPort, network: HostNetwork) -> PortFilter | None:
     if not port.port_security_enabled:
         return None
-    own = [(port.mac_address, fixed.ip_address) for fixed in port.fixed_ips]
-    pairs = [(pair.mac_address, pair.ip_address) for pair in port.allowed_address_pairs]
     return PortFilter(
         mac_address=port.mac_address.lower(),
-        sources=sources(port.mac_address, own + pairs),
+        sources=sources(port),
         groups=tuple(sorted(port.security_groups)),
         granted=tuple(_granted(network)),
     )

@@ -123,6 +123,8 @@ class Switch(ABC):
     """The keys of the config section that has the switch's name."""
     network_types: ClassVar[frozenset[str]]
     """The kinds of segment that it can carry. No plan holds any other."""
+    filters: ClassVar[bool] = False
+    """Whether it enforces `Wiring.filter`. If not, bindings say so and no plan holds a group."""
 
     def __init__(self, settings: Any, uplinks: Mapping[str, str], tunnel_address: str = "") -> None:
         """Keeps its arguments. It must not touch the host."""

@@ -21,6 +21,7 @@ from quantum.api.v2 import (
     ports,
     resources,
     routers,
+    security,
     tags,
     topology,
     vifs,
@@ -54,7 +55,7 @@ def new_request_id() -> str:
 class App:
     def __init__(self, service: Service) -> None:
         self.service = service
-        areas = (metadata, routers, topology, webhooks)
+        areas = (metadata, routers, security, topology, webhooks)
         added = [each for area in areas for each in area.EXTENSIONS]
         added += plugins.extensions(service.setup.plugins)
         self._mapper = _mapper(

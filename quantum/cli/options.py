@@ -50,14 +50,14 @@ def connect(config: Path | None, state_dir: Path | None, timeout: float = 60) ->
     return click.get_current_context().with_resource(client)
 
 
-def find_one(client: Client, kind: str, which: str) -> dict[str, Any]:
+def find_one(client: Client, kind: str, which: str, **only: str) -> dict[str, Any]:
     """The resource that has this id, or the only one that has this name."""
-    found = client.list(kind, id=which) or client.list(kind, name=which, limit=10)
+    found = client.list(kind, only, id=which) or client.list(kind, only, name=which, limit=10)
     if len(found) > 1:
         ids = ", ".join(each["id"] for each in found)
         raise click.ClickException(f"Several {kind}s are named {shown(which)}. Give one of: {ids}")
     if not found:
-        names = {each["name"] for each in client.list(kind, fields="name", limit=50)} - {""}
+        names = {each["name"] for each in client.list(kind, only, fields="name", limit=50)} - {""}
         hint = one_line(nearest(which, names))
         raise click.ClickException(f"No {kind} has the name or id {shown(which)}. {hint}")
     return found[0]

@@ -32,6 +32,12 @@ _timeout = click.option(
 @click.option("--host", required=True, help="Where the guest is.")
 @click.option("--network", "networks", multiple=True, help="A name or id. One NIC for each.")
 @click.option("--port", help="An existing port to use, by name or id.")
+@click.option(
+    "--security-group",
+    "groups",
+    multiple=True,
+    help="A name or id, for the new port. Default: its project's default group.",
+)
 @click.option("--project", help="The new port's owner. Default: the network's.")
 @click.option("--hypervisor", help="Must be the host's, or noop to have the NIC only described.")
 @click.option("--id", "vif_id", type=click.UUID, help="Given again, it makes no second NIC.")
@@ -52,6 +58,7 @@ def plug(
     host: str,
     networks: tuple[str, ...],
     port: str | None,
+    groups: tuple[str, ...],
     project: str | None,
     hypervisor: str | None,
     vif_id: uuid.UUID | None,
@@ -64,7 +71,12 @@ def plug(
 ) -> None:
     """Give a guest, named by its UUID or unique name, a NIC. Returns once that is wired."""
     client = connect(config, state_dir, timeout + _MARGIN_SECONDS)
-    network_ids = [find_one(client, "network", name)["id"] for name in networks]
+    found = [find_one(client, "network", name) for name in networks]
+    network_ids = [network["id"] for network in found]
+    # Every project has a group named default.
+    owner = project or (found and found[0]["project_id"])
+    among = {"project_id": owner} if owner else {}
+    group_ids = [find_one(client, "security_group", name, **among)["id"] for name in groups]
     several = len(network_ids) > 1
     vif = {
         "id": str(vif_id or uuid.uuid4()),
@@ -76,6 +88,7 @@ def plug(
         "port_id": port and find_one(client, "port", port)["id"],
         "network_ids": network_ids if several else None,
         "network_id": network_ids[0] if len(network_ids) == 1 else None,
+        "security_groups": group_ids or None,
         "ssh_keys": [key for file in key_files for key in _keys_in(file)] or None,
         "user_data": user_data and base64.b64encode(user_data.read(_MOST_READ)).decode(),
     }

@@ -26,6 +26,7 @@ from quantum.db.transaction import AnyRow
 from quantum.errors import BindingFailed, ServicePortInUse
 from quantum.hints import shown
 from quantum.model import Address, Binding, Host, Network, Port, Vif
+from quantum.model.filters import locked_to
 from quantum.model.hoststate import Role
 from quantum.model.resources import tap_name
 
@@ -58,8 +59,17 @@ def decision(row: AnyRow) -> Binding:
 
 
 def vif_details(binding: Binding) -> dict[str, Any]:
-    common = {"connectivity": "l2", "port_filter": False, "bridge_name": binding.bridge}
-    return {**common, **binding.details}
+    return {"connectivity": "l2", "bridge_name": binding.bridge, **binding.details}
+
+
+def unfiltered(ctx: Context, port: Port, host: Host) -> str:
+    """Why the port may not be on a host that would not filter it."""
+    if host.port_filter or not (port.port_security_enabled and ctx.setup.require_port_filter):
+        return ""
+    return (
+        f"Host {host.name} cannot enforce port security, which [server] require_port_filter asks "
+        "for. Use another host, or a port whose port_security_enabled is false."
+    )
 
 
 def agent_of(ctx: Context, host: str) -> AnyRow:
@@ -227,6 +237,7 @@ def vif(ctx: Context, port: Port, row: AnyRow | None) -> Vif:
         mtu=network.mtu,
         device=tap_name(port.id),
         addresses=addresses,
+        locked_to=locked_to(port),
     )
 
 
@@ -258,13 +269,17 @@ def _ask(
         raise BindingFailed(
             f"The agent of host {port.host} is disabled. Set its admin_state_up to true."
         )
+    host = msgspec.convert(agent.registration, Host)
+    if why := unfiltered(ctx, port, host):
+        raise BindingFailed(why)
     plugin, handle = ctx.plugin(network.plugin)
-    binding = plugin.bind(handle, port, network, msgspec.convert(agent.registration, Host))
+    binding = plugin.bind(handle, port, network, host)
     if not isinstance(binding, Binding) or binding.segment not in network.segments:
         raise TypeError(
             f"The plugin '{network.plugin}' must bind to one of the network's segments, "
             f"not return {binding!r}."
         )
+    binding = replace(binding, details={**binding.details, "port_filter": host.port_filter})
     return msgspec.json.decode(msgspec.json.encode(binding), type=Binding)  # As it will be stored.
 
 

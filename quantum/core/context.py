@@ -22,6 +22,7 @@ class Setup:
     agent_down_seconds: float
     dns_domain: str
     default_router_mode: str
+    require_port_filter: bool
     metadata: MetadataSettings
     webhooks: WebhookSettings
     handle: Callable[["Context", str], Transaction]

@@ -7,8 +7,9 @@ followed once. A follower may change more, which is followed in turn, or refuse 
 from quantum.core import dhcp, routing
 from quantum.core.access import SERVER
 from quantum.core.context import Context
+from quantum.core.security import follower as security
 
-_FOLLOWERS = (dhcp.follow, routing.follow)
+_FOLLOWERS = (dhcp.follow, routing.follow, security.follow)
 
 
 def run(ctx: Context) -> None:

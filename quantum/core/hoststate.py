@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, select
 from quantum.core import carriers, dhcp, journal, orders, routing
 from quantum.core.context import Context
 from quantum.core.journal import Interest
+from quantum.core.security import hoststate as security
 from quantum.db import changelog, records, tables
 from quantum.db.transaction import AnyRow, Rows
 from quantum.model import Segment, Subnet
@@ -58,9 +59,10 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
     central = {row.segment_id for row in ctx.tx.all(_CENTRAL, host=host)} if named else ()
     whole = named & {r.network_id for r in segments if r.id in central or not r.physical_network}
     own = journal.host_topic(host)
-    topics = frozenset(
-        {own, *map(journal.network_topic, carried), *map(journal.peers_topic, whole)}
-    )
+    filters = agent.registration["port_filter"]
+    groups = security.used_on(ctx, host) if filters else {}
+    of_networks = {*map(journal.network_topic, carried), *map(journal.peers_topic, whole)}
+    topics = frozenset({own, *of_networks, *security.topics(groups)})
 
     touched = () if position is None else changelog.touched(ctx.tx, topics, position)
     renewed = {row.network_id for row in touched if row.network_id and not row.port_id}
@@ -96,6 +98,8 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
         releases=carriers.releases(ctx.tx, host),
         orders=orders.open_on(ctx, host),
     )
+    if filters:
+        answer = security.add_to(ctx, answer, host, groups, touched)
     return answer, None if answer.complete or answer.names_anything else Interest(topics, head)
 
 

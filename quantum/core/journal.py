@@ -14,6 +14,7 @@ from quantum.db.transaction import Entry
 from quantum.model import Change, FloatingIp, Network, Port, PortArrived, PortLeft, Router, Subnet
 from quantum.model.hoststate import Endpoint, HostSubnet
 from quantum.model.resources import Owned
+from quantum.model.security import SecurityGroup, SecurityGroupRule
 
 T = TypeVar("T", bound=Owned)
 
@@ -24,12 +25,20 @@ _EVENT_FIELD: dict[type[Owned], str] = {
     Port: "port",
     Router: "router",
     FloatingIp: "floating_ip",
+    SecurityGroup: "security_group",
+    SecurityGroupRule: "security_group_rule",
 }
 # What hosts are told of each kind of record. A change to anything else wakes none of them.
 _TOLD: dict[type[Owned], tuple[str, ...]] = {
     Network: ("mtu", "admin_state_up", "dns_domain"),
     Subnet: (*HostSubnet.__struct_fields__, "segment_id", "distributed"),
-    Port: (*Endpoint.__struct_fields__, "host", "device_owner"),
+    Port: (
+        *Endpoint.__struct_fields__,
+        "host",
+        "device_owner",
+        "port_security_enabled",
+        "security_groups",
+    ),
 }
 
 
@@ -57,6 +66,16 @@ def network_topic(network_id: str) -> str:
 def peers_topic(network_id: str) -> str:
     """For the hosts that must know even its nameless ports."""
     return f"peers:{network_id}"
+
+
+def rules_topic(group_id: str) -> str:
+    """For the hosts that have a port in the security group."""
+    return f"rules:{group_id}"
+
+
+def members_topic(group_id: str) -> str:
+    """For the hosts that have a rule which names it as its remote."""
+    return f"members:{group_id}"
 
 
 def add(ctx: Context, record: T) -> T:
@@ -107,6 +126,20 @@ def tell_host(ctx: Context, host: str, network_id: str, port_id: str) -> None:
 def tell_router(ctx: Context, host: str, router_id: str) -> None:
     """Give a host a router afresh, or tell it that it no longer runs that one."""
     ctx.tx.entries.append(Entry(topic=host_topic(host), router_id=router_id))
+
+
+def tell_group(ctx: Context, host: str, group_id: str) -> None:
+    """A host has its first port in a security group, or has lost its last."""
+    ctx.tx.entries.append(Entry(topic=host_topic(host), group_id=group_id))
+
+
+def tell_rules(ctx: Context, group_id: str, new_remote: str | None) -> None:
+    """A group's rules have changed. Its hosts are given every member of `new_remote`."""
+    ctx.tx.entries.append(Entry(topic=rules_topic(group_id), group_id=new_remote))
+
+
+def tell_member(ctx: Context, group_id: str, port_id: str) -> None:
+    ctx.tx.entries.append(Entry(topic=members_topic(group_id), group_id=group_id, port_id=port_id))
 
 
 def tell_peers(ctx: Context, port: Port) -> None:

@@ -65,6 +65,7 @@ class Networks(OwnedResource[Network]):
     fields = (
         *OWNED_FIELDS,
         editable("admin_state_up", Boolean(), default=True),
+        editable("port_security_enabled", Boolean(), default=True),
         editable("mtu", Integer(68, 65535)),
         Field("shared", Boolean(), default=False, create=Who.ADMIN, update=Who.ADMIN),
         Field(

@@ -36,6 +36,7 @@ from quantum.core.kinds import (
 )
 from quantum.core.networks import NETWORKS
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
+from quantum.core.security import port_fields as security
 from quantum.core.subnets import SUBNETS
 from quantum.db import records, tables
 from quantum.db.transaction import AnyRow, Rows
@@ -114,6 +115,7 @@ class Ports(OwnedResource[Port]):
         editable("preferred_gateway", Boolean(), default=False),
         *dhcp_fields.PORT_FIELDS,
         *leases.PORT_FIELDS,
+        *security.FIELDS,
         Field("status", Choice(("ACTIVE", "DOWN"))),
         Field("status_reason", Text(status.MAX_REASON), read=Who.COMPUTE),
         _binding("host_id", Nullable(Text(), ""), "host", Who.COMPUTE),
@@ -143,7 +145,8 @@ class Ports(OwnedResource[Port]):
             )
         if id and (place := ctx.tx.first(_PLACE_OF, id=id)):
             # These bind the port again, on the host that it has.
-            host = {"host": place.host} if items[0].keys() & {"profile", "fixed_ips"} else {}
+            rebinds = items[0].keys() & {"profile", "fixed_ips", "port_security_enabled"}
+            host = {"host": place.host} if rebinds else {}
             items = [{"network_id": place.network_id, **host, **items[0]}]
         ctx.lock_hosts(*(values.get("host", "") for values in items))
         ctx.lock_networks(*(values["network_id"] for values in items if "network_id" in values))
@@ -175,7 +178,7 @@ class Ports(OwnedResource[Port]):
         _check_use(ctx, network, wishes or (), chooses_mac=mac is not None)
         asked = values.pop("ip_allocation", None)
         port = Port(**values, vouched=vouched, mac_address=free_mac(ctx, network.id, mac))
-        port = _addressed(ctx, port, asked, wishes)
+        port = _addressed(ctx, security.for_new(ctx, port, values, network), asked, wishes)
         return bindings.store(ctx, None, port, allocation=asked or "immediate")
 
     def update(self, ctx: Context, record: Port, values: Values) -> Port:
@@ -203,7 +206,9 @@ class Ports(OwnedResource[Port]):
             if new := [wish for wish in wishes if wish.ip_address not in held]:
                 _check_use(ctx, NETWORKS.find_row(ctx, port.network_id), new, chooses_mac=False)
             port = _readdressed(ctx, port, wishes)
-        if "host" in values or "profile" in values or (wishes is not None and port.host):
+        port = security.for_changed(ctx, record, port, values)
+        rebinds = wishes is not None or record.port_security_enabled != port.port_security_enabled
+        if "host" in values or "profile" in values or (rebinds and port.host):
             return bindings.store(ctx, record, port)
         return journal.change(ctx, record, port)
 

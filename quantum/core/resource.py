@@ -65,7 +65,7 @@ class Resource(Shape[R], ABC):
 
     def missing(self, id: str) -> NotFound:
         return self.not_found(
-            f"{self.name.capitalize()} {id[:80]} could not be found. "
+            f"{self.name.replace('_', ' ').capitalize()} {id[:80]} could not be found. "
             f"List the {self.collection} to see their ids."
         )
 

@@ -13,6 +13,7 @@ from quantum.core.network_segments import SEGMENTS
 from quantum.core.networks import NETWORKS
 from quantum.core.ports import PORTS
 from quantum.core.resource import Resource
+from quantum.core.security import resources as security
 from quantum.core.subnets import SUBNETS
 from quantum.core.vifs import VIFS
 from quantum.core.webhooks import subscriptions
@@ -32,6 +33,7 @@ RESOURCES: tuple[Resource[Any], ...] = (
     PORTS,
     *pools.RESOURCES,
     *routing.RESOURCES,
+    *security.RESOURCES,
     *subscriptions.RESOURCES,
     AGENTS,
     VIFS,

@@ -19,6 +19,7 @@ from quantum.core.networks import NETWORKS
 from quantum.core.orders import FAILED, PLUGGED, PLUGGING, UNPLUGGING, WIRING
 from quantum.core.ports import MAX_ADDRESSES, PORTS
 from quantum.core.resource import Resource
+from quantum.core.security.port_fields import GROUP_IDS
 from quantum.db import records, tables
 from quantum.db.transaction import AnyRow, Rows
 from quantum.errors import (
@@ -99,6 +100,9 @@ class Vifs(Resource[Plug]):
         Field("project_id", Text(empty=False), create=Who.ANYONE),
         Field("mac_address", Mac(), get=lambda plug: plug.port.mac_address),
         Field("fixed_ips", ListOf(Text(), MAX_ADDRESSES), get=lambda plug: plug.port.fixed_ips),
+        Field(
+            "security_groups", GROUP_IDS, create=Who.ANYONE, get=lambda p: p.port.security_groups
+        ),
         Field("device", Text()),
         Field("nic_description", Text(_MAX_DESCRIPTION)),
         Field("live", Boolean()),
@@ -143,7 +147,7 @@ def plug(ctx: Context, bodies: Sequence[Any]) -> tuple[list[str], list[str]]:
     for position, values in enumerate(items):
         row, seed = known.get(values["id"]), seeds.take(ctx, values)
         if row and row.state != FAILED:
-            _check_repeat(row, values)
+            _check_repeat(ctx, row, values)
             if not seeds.are_given(ctx, row, seed):
                 raise VifExists(f"VIF {row.id} exists, with other ssh_keys or user_data.")
         else:
@@ -293,6 +297,8 @@ def _make_port(ctx: Context, values: Values, host: Host) -> tuple[Port, Values]:
         "device_id": values["instance"],
         "device_owner": DEVICE_OWNER,
     }
+    if "security_groups" in values:
+        body["security_groups"] = values["security_groups"]
     return crud.create(ctx, PORTS, [body])[0], {}
 
 
@@ -312,6 +318,10 @@ def _take_port(ctx: Context, values: Values) -> tuple[Port, Values]:
     for key in ("network_id", "project_id"):
         if values.get(key, getattr(port, key)) != getattr(port, key):
             raise InvalidInput.because(f"{key} is not that of port {port.id}. Leave it out")
+    if _differ_in_groups(port, values):
+        raise InvalidInput.because(
+            f"set security_groups on port {port.id}, and leave them out here"
+        )
     if row := orders.of_port(ctx, port.id):
         raise PortInUse(f"Port {port.id} is a NIC of {row.instance} already, by VIF {row.id}.")
     if {port.host, *bindings.of_port(ctx, port.id)} - {
@@ -327,8 +337,15 @@ def _take_port(ctx: Context, values: Values) -> tuple[Port, Values]:
     return crud.update(ctx, PORTS, port.id, {"binding:host_id": values["host"], **taken}), restore
 
 
-def _check_repeat(row: AnyRow, values: Values) -> None:
-    if different := [key for key, value in values.items() if getattr(row, key) != value]:
+def _differ_in_groups(port: Port, values: Values) -> bool:
+    return set(values.get("security_groups", port.security_groups)) != set(port.security_groups)
+
+
+def _check_repeat(ctx: Context, row: AnyRow, values: Values) -> None:
+    if _differ_in_groups(records.ports_by_id(ctx.tx, [row.port_id])[row.port_id], values):
+        raise VifExists(f"VIF {row.id} exists, with other security_groups. Choose another id.")
+    stored = (key for key in values if key != "security_groups")
+    if different := [key for key in stored if getattr(row, key) != values[key]]:
         raise VifExists(f"VIF {row.id} exists, with another {different[0]}. Choose another id.")
     if row.state == UNPLUGGING:
         raise VifExists(f"VIF {row.id} is being unplugged. Try again when it has gone.")

@@ -35,7 +35,7 @@ _AFTER = (
     .limit(bindparam("limit"))
 )
 _ON_TOPICS = (
-    select(changes.c.topic, changes.c.network_id, changes.c.port_id, changes.c.router_id)
+    select(*changes.c["topic", "network_id", "port_id", "router_id", "group_id"])
     .where(changes.c.topic.in_(bindparam("ids")), changes.c.seq > bindparam("after"))
     .distinct()
 )
@@ -67,7 +67,7 @@ def after(tx: Tx, seq: int, limit: int) -> Rows:
 
 
 def touched(tx: Tx, topics: frozenset[str], seq: int) -> Rows:
-    """The networks, ports and routers that changes on these topics have named since `seq`."""
+    """The networks, ports, routers and groups that these topics have named since `seq`."""
     return tx.all_among(_ON_TOPICS, topics, after=seq)
 
 

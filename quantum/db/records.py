@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import msgspec
 from sqlalchemy import Table, bindparam, delete, func, insert, select, update
 
-from quantum.db.tables import addresses, networks, ports, routing, segments, subnets
+from quantum.db.tables import addresses, networks, ports, routing, security, segments, subnets
 from quantum.db.transaction import Rows, Tx
 from quantum.model import FixedIp, FloatingIp, Network, Port, Router, Segment, Subnet
 from quantum.model.resources import Owned
+from quantum.model.security import SecurityGroup, SecurityGroupRule
 
 R = TypeVar("R", bound=msgspec.Struct)
 
@@ -20,6 +21,8 @@ _TABLES: dict[type[Owned], Table] = {
     Port: ports,
     Router: routing.routers,
     FloatingIp: routing.floating_ips,
+    SecurityGroup: security.groups,
+    SecurityGroupRule: security.rules,
 }
 _STORED = {
     kind: [name for name in kind.__struct_fields__ if name in table.c]

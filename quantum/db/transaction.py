@@ -39,6 +39,7 @@ class Entry(NamedTuple):
     port_id: str | None = None
     binding_id: str | None = None
     router_id: str | None = None
+    group_id: str | None = None
 
 
 def timestamp(seconds: float) -> str:

@@ -3,6 +3,7 @@
 from quantum.model.binding import Address, Binding, Host, HostBridge, Vif
 from quantum.model.events import Change, Event, PortArrived, PortLeft
 from quantum.model.resources import (
+    AddressPair,
     DhcpOption,
     FixedIp,
     HostRoute,
@@ -13,10 +14,12 @@ from quantum.model.resources import (
     Subnet,
 )
 from quantum.model.routing import FloatingIp, Router
+from quantum.model.security import SecurityGroup, SecurityGroupRule
 from quantum.model.settings import Secret, Settings
 
 __all__ = [
     "Address",
+    "AddressPair",
     "Binding",
     "Change",
     "DhcpOption",
@@ -33,6 +36,8 @@ __all__ = [
     "PortLeft",
     "Router",
     "Secret",
+    "SecurityGroup",
+    "SecurityGroupRule",
     "Segment",
     "Settings",
     "Subnet",

@@ -32,6 +32,8 @@ class Host(Struct, frozen=True, kw_only=True):
     """Whether its agent can run DHCP and gateways. On Xen and ESX none can."""
     network_host: bool = False
     """Whether it also runs them for other hosts' guests."""
+    port_filter: bool = False
+    """Whether its switch enforces port security and security groups."""
 
     def reaches(self, segment: Segment) -> bool:
         if segment.network_type == "vxlan":
@@ -89,4 +91,7 @@ class Vif(Struct, frozen=True, kw_only=True):
     device: str
     """The name of the NIC's end on the host."""
     addresses: tuple[Address, ...] = ()
+    locked_to: tuple[str, ...] | None = None
+    """The only addresses that the guest may send from, and only with `mac_address`. None if
+    port security is off, or if no short list can say what its allowed address pairs permit."""
     details: dict[str, Any] = {}

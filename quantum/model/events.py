@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from quantum.model.resources import FixedIp, Network, Port, Segment, Subnet
 from quantum.model.routing import FloatingIp, Router
+from quantum.model.security import SecurityGroup, SecurityGroupRule
 
 
 class _Event(Struct, frozen=True, kw_only=True, tag=True):
@@ -26,6 +27,8 @@ class Change(_Event, frozen=True, kw_only=True):
     port: Port | None = None
     router: Router | None = None
     floating_ip: FloatingIp | None = None
+    security_group: SecurityGroup | None = None
+    security_group_rule: SecurityGroupRule | None = None
 
 
 class PortArrived(_Event, frozen=True, kw_only=True):

@@ -1,14 +1,17 @@
 """A port's filter, which each switch renders. `verdicts` says what it means for a packet."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ipaddress import IPv4Network, IPv6Address, IPv6Network, collapse_addresses, ip_network
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from quantum.model.resources import AddressPair, FixedIp
+
 ICMP, TCP, UDP, ICMPV6, SCTP = 1, 6, 17, 58, 132
 WITH_PORTS = (TCP, UDP, SCTP)
+MOST_LOCKED_TO = 300  # Room for a /24 as a pair. A hypervisor makes several flows of each.
 
 Direction = Literal["ingress", "egress"]
 """To the guest, or from it."""
@@ -75,6 +78,19 @@ class PortFilter(Struct, frozen=True, kw_only=True):
         return frozenset(source.mac_address for source in self.sources)
 
 
+class Addressed(Protocol):
+    """A port, as the server or a host knows it."""
+
+    @property
+    def mac_address(self) -> str: ...
+    @property
+    def fixed_ips(self) -> Sequence[FixedIp]: ...
+    @property
+    def allowed_address_pairs(self) -> Sequence[AddressPair]: ...
+    @property
+    def port_security_enabled(self) -> bool: ...
+
+
 def link_local(mac_address: str) -> str:
     """The IPv6 address that a device with this MAC would give itself."""
     mac = bytes.fromhex(mac_address.replace(":", ""))
@@ -82,11 +98,11 @@ def link_local(mac_address: str) -> str:
     return str(IPv6Address(b"\xfe\x80" + bytes(6) + identifier))
 
 
-def sources(mac_address: str, pairs: Iterable[tuple[str, str]]) -> tuple[Source, ...]:
-    """What a port may send from, given each MAC with an address or a CIDR."""
-    by_mac: defaultdict[str, list[str]] = defaultdict(list, {mac_address.lower(): []})
-    for mac, prefix in pairs:
-        by_mac[mac.lower()].append(prefix)
+def sources(port: Addressed) -> tuple[Source, ...]:
+    by_mac: defaultdict[str, list[str]] = defaultdict(list)
+    by_mac[port.mac_address.lower()] += (fixed.ip_address for fixed in port.fixed_ips)
+    for pair in port.allowed_address_pairs:
+        by_mac[pair.mac_address].append(pair.ip_address)
     found: list[Source] = []
     for mac, texts in by_mac.items():
         prefixes = [ip_network(text, strict=False) for text in (*texts, link_local(mac))]
@@ -94,6 +110,18 @@ def sources(mac_address: str, pairs: Iterable[tuple[str, str]]) -> tuple[Source,
         six = collapse_addresses(each for each in prefixes if isinstance(each, IPv6Network))
         found += (Source(mac, str(prefix)) for prefix in (*four, *six))
     return tuple(sorted(found))
+
+
+def locked_to(port: Addressed) -> tuple[str, ...] | None:
+    """Its sources as `Vif.locked_to` gives them, sorted as text."""
+    if not port.port_security_enabled:
+        return None
+    found = sources(port)
+    prefixes = [ip_network(source.prefix) for source in found]
+    macs = {source.mac_address for source in found}
+    if len(macs) > 1 or sum(prefix.num_addresses for prefix in prefixes) > MOST_LOCKED_TO:
+        return None
+    return tuple(sorted(str(address) for prefix in prefixes for address in prefix))
 
 
 def member(group_id: str, port_id: str, addresses: Iterable[str]) -> Member:

@@ -61,6 +61,7 @@ class ServerSettings(Settings, frozen=True):
     agent_down_seconds: float = 30
     dns_domain: Domain = Domain("internal")
     default_router_mode: Literal["distributed", "single", "ha"] = "distributed"
+    require_port_filter: bool = False
     log_level: Level = "info"
 
     def __post_init__(self) -> None:

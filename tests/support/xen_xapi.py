@@ -5,6 +5,7 @@ record fields that it does not know, and XML-RPC integers.
 """
 
 import copy
+import ipaddress
 import re
 import time
 import uuid
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 NULL = "OpaqueRef:NULL"
 MAP = "(string -> string) map"
+STRINGS = "string set"
 MODE = "enum vif_locking_mode"
 LOCKING_MODES = ("network_default", "locked", "unlocked", "disabled")
 SLOTS = 7
@@ -34,7 +36,7 @@ RECORDS = {
             "qos_algorithm_type": "string",
             "qos_algorithm_params": MAP,
         },
-        {"locking_mode": MODE},
+        {"locking_mode": MODE, "ipv4_allowed": STRINGS, "ipv6_allowed": STRINGS},
     ),
 }
 
@@ -121,6 +123,8 @@ class Xapi:
             return
         if kind == MAP:
             good = isinstance(value, dict) and all(isinstance(v, str) for v in value.values())
+        elif kind == STRINGS:
+            good = isinstance(value, list) and all(isinstance(v, str) for v in value)
         elif kind == MODE:
             good = value in LOCKING_MODES
         else:
@@ -248,7 +252,9 @@ def _create_vif(xapi, record):
         raise Failure("MAC_INVALID", record["MAC"])
     if xapi.where("VIF", VM=record["VM"], device=record["device"]):
         raise Failure("DEVICE_ALREADY_EXISTS", record["device"])
-    return xapi.add("VIF", **{"locking_mode": "network_default"} | record, currently_attached=False)
+    allowed = {f"ipv{v}_allowed": _addresses(record.get(f"ipv{v}_allowed", []), v) for v in (4, 6)}
+    usual = {"locking_mode": "network_default"}
+    return xapi.add("VIF", **usual | record | allowed, currently_attached=False)
 
 
 @message("VIF.plug", self="VIF ref")
@@ -285,6 +291,26 @@ def _destroy_vif(xapi, vif):
 @message("VIF.set_locking_mode", self="VIF ref", value=MODE)
 def _set_locking_mode(xapi, vif, mode):
     xapi.tables["VIF"][vif]["locking_mode"] = mode
+
+
+@message("VIF.set_ipv4_allowed", self="VIF ref", value=STRINGS)
+def _set_ipv4_allowed(xapi, vif, addresses):
+    xapi.tables["VIF"][vif]["ipv4_allowed"] = _addresses(addresses, 4)
+
+
+@message("VIF.set_ipv6_allowed", self="VIF ref", value=STRINGS)
+def _set_ipv6_allowed(xapi, vif, addresses):
+    xapi.tables["VIF"][vif]["ipv6_allowed"] = _addresses(addresses, 6)
+
+
+def _addresses(texts, version):
+    """No CIDRs. As a set has no order, this one comes back in another."""
+    for text in texts:
+        try:
+            {4: ipaddress.IPv4Address, 6: ipaddress.IPv6Address}[version](text)
+        except ValueError:
+            raise Failure("INVALID_VALUE", f"ipv{version}_allowed", text) from None
+    return sorted(set(texts), reverse=True)
 
 
 def _vm_of(xapi, vif):

@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from quantum.model import Segment
+from quantum.model.filters import locked_to
 from quantum.model.hoststate import HostNetwork, HostPort, HostState, PortReport, Stray
 from quantum.vif import Nic
 
 MAX_STRAYS = 100  # The server keeps no more for a host.
 _QUANTUM_PREFIX = "fa:16:3e:"  # Of the MACs that the server chooses.
+_NOT_LOCKED = "The NIC's locking mode is not yet as the port needs. See the agent's problems."
 
 
 class Link(NamedTuple):
@@ -47,6 +51,7 @@ class Plan(NamedTuple):
     strays: list[Stray]
     pull: list[Nic]
     put_back: list[Nic]
+    lock: dict[Nic, tuple[str, ...] | None]
 
 
 class _Bound(NamedTuple):
@@ -62,6 +67,7 @@ def plan(
     unready: Mapping[tuple[str, str], str],
     pulled: Collection[Cable],
     first_seen: Mapping[Cable, float],
+    can_lock: bool = False,
 ) -> dict[str, Plan]:
     """A plan for each host whose state and NICs are both known, and none for the others.
 
@@ -78,7 +84,7 @@ def plan(
 
     plans = {}
     for host in filter(states.__contains__, nics):
-        state, here = states[host], Plan([], [], [], [])
+        state, here = states[host], Plan([], [], [], [], {})
         macs = {port.mac_address for port in state.ports.values()}
         by_mac, unknown = defaultdict(list), []
         for nic in nics[host]:
@@ -90,11 +96,17 @@ def plan(
                     here.pull.append(nic)
             elif owner and Cable.of(nic) in pulled:
                 here.put_back.append(nic)
+            if can_lock and owner and nic.locked_to != (wanted := locked_to(owner.port)):
+                here.lock[nic] = wanted
             if nic.live and nic.physical_network and nic.mac_address not in macs:
                 unknown.append((_stray(nic, owner, nics), first_seen.get(Cable.of(nic), 0)))
         for port in state.ports.values():
             network, why = state.networks[port.segment_id], unready.get((host, port.segment_id), "")
-            here.ports.append(_report(host, port, network, by_mac[port.mac_address], why))
+            alike = by_mac[port.mac_address]
+            report = _report(host, port, network, alike, why)
+            if report.ready and not here.lock.keys().isdisjoint(alike):
+                report = replace(report, wired=False, ready=False, reason=_NOT_LOCKED)
+            here.ports.append(report)
         unknown.sort(key=lambda each: _rank(*each))
         here.strays.extend(stray for stray, _ in unknown[:MAX_STRAYS])
         plans[host] = here

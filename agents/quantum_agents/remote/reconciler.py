@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from quantum.errors import PlugError
 from quantum.model.hoststate import HostNetwork, HostState, PortReport, Release, Report
 from quantum.vif import Nic, RemoteDriver
@@ -89,8 +91,8 @@ class Reconciler:
         self._read()
         plans = self._plan()
         for name, each in plans.items():
-            self._keep_cables(self._hosts[name], each)
-        self._publish(plans)
+            self._keep_nics(self._hosts[name], each)
+        self._publish(self._plan() if any(each.lock for each in plans.values()) else plans)
 
         # Networks come last and for a limited time, as hundreds of them must not hold up a poll.
         started = time.monotonic()
@@ -141,10 +143,13 @@ class Reconciler:
             unready=unready,
             pulled=self._cables.pulled,
             first_seen=self._first_seen,
+            can_lock=self._driver.can_lock,
         )
 
-    def _keep_cables(self, host: _Host, todo: Plan) -> None:
+    def _keep_nics(self, host: _Host, todo: Plan) -> None:
         calls = {("pull", *Cable.of(nic)): partial(self._pull, nic) for nic in todo.pull}
+        for nic, addresses in todo.lock.items():
+            calls["lock", *Cable.of(nic)] = partial(self._lock, host, nic, addresses)
         calls |= {("put", *Cable.of(nic)): partial(self._put_back, nic) for nic in todo.put_back}
         host.attempts.keep_only({*calls, *(chore.task for chore in self._chores(host))})
         for task, call in calls.items():
@@ -157,6 +162,11 @@ class Reconciler:
         finally:
             self._driver.connect(nic, False)  # A full disk must not keep a guest connected.
         log.info("Disconnected the NIC %s of guest %s.", nic.mac_address, nic.instance)
+
+    def _lock(self, host: _Host, nic: Nic, addresses: tuple[str, ...] | None) -> None:
+        self._driver.lock(nic, addresses)
+        now = replace(nic, locked_to=addresses)
+        self._nics[host.name] = [now if each == nic else each for each in self._nics[host.name]]
 
     def _put_back(self, nic: Nic) -> None:
         self._driver.connect(nic, True)

@@ -13,6 +13,7 @@ from quantum.core.kinds import Boolean, Choice, Integer
 from quantum.core.listing import Query
 from quantum.core.ports import PORTS
 from quantum.core.resource import Resource
+from quantum.core.security.resources import GROUPS
 from quantum.core.service import RESOURCES
 from quantum.errors import HTTPBadRequest
 from quantum.hints import shown
@@ -28,7 +29,8 @@ def endpoints() -> Iterator[Endpoint]:
             collection_path(resource) + JSON,
             member_path(resource) + JSON,
         )
-        yield Endpoint("GET", many, partial(index, resource))
+        if resource is not GROUPS:  # Listing these may make one.
+            yield Endpoint("GET", many, partial(index, resource))
         if resource is not PORTS:  # Reading a port can wait, so it has a handler of its own.
             yield Endpoint("GET", one, partial(show, resource))
         writes = {

@@ -5,6 +5,7 @@ from sqlalchemy import bindparam, delete, insert, select, update
 
 from quantum.core import journal, teardown
 from quantum.core.context import Context
+from quantum.core.security.port_fields import without_security
 from quantum.db import records
 from quantum.db.tables.routing import router_ports
 from quantum.model import FixedIp, Port
@@ -53,7 +54,7 @@ def add(ctx: Context, new: Port, *, old: Port | None = None, edge_of: str | None
     """Store a new port or, given what it was, take over a user's."""
     place = {"port_id": new.id, "network_id": new.network_id, "edge_of": edge_of}
     ctx.tx.run(_INSERT, **place, **msgspec.structs.asdict(as_it_is(new)))
-    return journal.change(ctx, old, new) if old else journal.add(ctx, new)
+    return journal.change(ctx, old, without_security(new)) if old else journal.add(ctx, new)
 
 
 def change(ctx: Context, old: Port, new: Port) -> Port:

@@ -15,12 +15,17 @@ from quantum.core.routing.wiring import Interface, Wiring
 from quantum.db import records
 from quantum.db.tables import agents, bindings, ports, subnets
 from quantum.db.tables.routing import floating_ips
+from quantum.db.tables.security import virtual_addresses
 from quantum.model import FloatingIp
 
 UNUSED = "It is not associated. Set its port_id."
 _NO_HOST = (
     "Its port is on no Linux host, and no network host can serve it. Bind the port, or have an "
     "admin set [agent] network_host on a host."
+)
+_VIRTUAL = (
+    "Its address is an allowed pair of guests on other hosts, whose replies a distributed router "
+    "cannot translate. Use a router that is not distributed."
 )
 
 _c = floating_ips.c
@@ -37,6 +42,17 @@ _BOUND = (
     select(bindings.c.host, ports.c.network_id)
     .join_from(bindings, ports)
     .where(bindings.c.port_id == bindparam("port_id"))
+)
+_v = virtual_addresses.c
+_HELD_ELSEWHERE = (
+    select(_v.port_id)
+    .join_from(virtual_addresses, bindings, bindings.c.port_id == _v.port_id)
+    .join(agents, agents.c.host == bindings.c.host)
+    .join(ports, ports.c.network_id == _v.network_id)
+    .where(ports.c.id == bindparam("port_id"), ports.c.host == "")
+    .where(_v.ip_address == bindparam("address"), agents.c.runs_services)
+    .where(bindings.c.active, bindings.c.host != bindparam("host"))
+    .limit(1)
 )
 _SEGMENTS = select(subnets.c.id, subnets.c.segment_id).where(subnets.c.id.in_(bindparam("ids")))
 
@@ -144,8 +160,16 @@ def _store(ctx: Context, wired: Wiring, pairs: Sequence[Pair]) -> None:
             moved += [each for each in (old, new) if each and each.router_id == router.id]
         works = stays and any(new.id in home.working and not home.lost for home in holders)
         reason = "" if works and router.admin_state_up else _why_not(wired, its, holders)
+        if router.distributed and not guest_host and _is_held_elsewhere(ctx, new):
+            reason = _VIRTUAL
         _write(ctx, old, replace(new, status="DOWN" if reason else "ACTIVE", status_reason=reason))
     _retell(ctx, moved)
+
+
+def _is_held_elsewhere(ctx: Context, floating: FloatingIp) -> bool:
+    """See `quantum.core.routing.virtual`."""
+    place = {"port_id": floating.port_id, "address": floating.fixed_ip_address}
+    return ctx.tx.first(_HELD_ELSEWHERE, **place, host=floating.host) is not None
 
 
 def _as_told(each: FloatingIp) -> tuple[object, ...]:

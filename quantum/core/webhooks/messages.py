@@ -19,7 +19,8 @@ from quantum.model import Change, Event
 
 _WINDOW = 2000  # Changes in one look, so that a subscriber that is far behind takes its turn.
 _BATCH = 50
-_NOT_LOGGED = {"source_addresses", "port_details"}  # A read looks these up elsewhere.
+# A read looks these up elsewhere.
+_NOT_LOGGED = {"source_addresses", "port_details", "security_group_rules"}
 _BY_NAME = {resource.name: resource for resource in RESOURCES}
 _decode = msgspec.json.Decoder(Event).decode
 _MENTIONING = (

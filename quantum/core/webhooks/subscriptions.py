@@ -33,6 +33,8 @@ KINDS = {
     "port": "port",
     "router": "router",
     "floatingip": "floating_ip",
+    "security_group": "security_group",
+    "security_group_rule": "security_group_rule",
 }
 """Each resource's name in the API, and its field in a `Change`."""
 ADDRESS_ALLOCATED = "port.address_allocated"

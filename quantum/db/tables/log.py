@@ -21,6 +21,7 @@ changes = Table(
     Column("port_id", String),
     Column("binding_id", String),
     Column("router_id", String),
+    Column("group_id", String),
     Column("event", Text),
     Index(None, "topic", "seq"),
 )

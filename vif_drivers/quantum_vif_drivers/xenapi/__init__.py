@@ -44,6 +44,7 @@ class XenApiDriver(RemoteDriver):
 
     Settings = XenApiSettings
     settings: XenApiSettings
+    can_lock = True
 
     def __init__(self, settings: XenApiSettings) -> None:
         super().__init__(settings)
@@ -128,6 +129,10 @@ class XenApiDriver(RemoteDriver):
         verb = "connect" if connected else "disconnect"
         with self._session(f"{verb} the NIC {nic.mac_address} of {nic.instance}") as session:
             _attempted(session, lambda pool, undo: nics.connect(pool, nic.device, connected))
+
+    def lock(self, nic: Nic, addresses: Sequence[str] | None) -> None:
+        with self._session(f"lock the NIC {nic.mac_address} of {nic.instance}") as session:
+            _attempted(session, lambda pool, undo: nics.lock(pool, nic.device, addresses))
 
     def close(self) -> None:
         self._sessions.close()

@@ -1,6 +1,6 @@
 """Creates, plugs, unplugs and destroys VIFs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from quantum.errors import PlugError
@@ -10,17 +10,24 @@ from quantum_vif_drivers.xenapi.session import Refused, Session
 
 _MARK = "quantum-port-id"
 _FORMER_MODE = "quantum-locking-mode"
+_LOCKED = "quantum-locked"  # So that an operator's own lock is never undone.
 
 
 def record(vif: Vif) -> Record:
     """The argument of `VIF.create`, less `VM`, `network` and `device`."""
+    # xapi stores the MTU field, but it is this key that reaches the device.
+    config = {_MARK: vif.port_id, "mtu": str(vif.mtu)}
+    locking: Record = {}
+    if vif.locked_to is not None:
+        config[_LOCKED] = "true"
+        locking = {"locking_mode": "locked", **_allowed(vif.locked_to)}
     return {
         "MAC": vif.mac_address,
         "MTU": str(vif.mtu),
-        # xapi stores the MTU field, but it is this key that reaches the device.
-        "other_config": {_MARK: vif.port_id, "mtu": str(vif.mtu)},
+        "other_config": config,
         "qos_algorithm_type": "",
         "qos_algorithm_params": {},
+        **locking,
     }
 
 
@@ -88,6 +95,7 @@ def listed(pool: Pool, host: str, devices: Mapping[str, str]) -> list[Nic]:
             live=_is_live(pool, nic, pool.guests[nic["VM"]]["power_state"]),
             physical_network=physical.get(nic["network"]),
             vlan=tag if (tag := tags.get(nic["network"], -1)) > 0 else None,
+            locked_to=_locked_to(pool, nic),
         )
         for nic in vifs
     ]
@@ -112,6 +120,39 @@ def connect(pool: Pool, uuid: str, connected: bool) -> None:
         if _is_disabled(pool, nic | {"locking_mode": mode}):
             mode = "unlocked"
         session.call("VIF.set_locking_mode", ref, mode)
+
+
+def lock(pool: Pool, uuid: str, addresses: Sequence[str] | None) -> None:
+    """A NIC that is disconnected stays so, and has the new mode when it is connected."""
+    session = pool.session
+    ref = session.call("VIF.get_by_uuid", uuid)
+    if addresses is not None:
+        _set_key(session, ref, _LOCKED, "true")
+        for field, values in _allowed(addresses).items():
+            session.call(f"VIF.set_{field}", ref, values)
+    mode = "network_default" if addresses is None else "locked"
+    if _is_disabled(pool, nic := session.call("VIF.get_record", ref)):
+        _set_key(session, ref, _FORMER_MODE, mode)
+    else:
+        shut = _is_disabled(pool, nic | {"locking_mode": mode})
+        session.call("VIF.set_locking_mode", ref, "unlocked" if shut else mode)
+    if addresses is None:
+        session.call("VIF.remove_from_other_config", ref, _LOCKED)
+
+
+def _allowed(addresses: Sequence[str]) -> Record:
+    return {
+        "ipv4_allowed": [address for address in addresses if ":" not in address],
+        "ipv6_allowed": [address for address in addresses if ":" in address],
+    }
+
+
+def _locked_to(pool: Pool, nic: Record) -> tuple[str, ...] | None:
+    config = nic["other_config"]
+    mode = config.get(_FORMER_MODE) if _is_disabled(pool, nic) else nic["locking_mode"]
+    if mode != "locked" or _LOCKED not in config:
+        return None
+    return tuple(sorted(nic["ipv4_allowed"] + nic["ipv6_allowed"]))
 
 
 def _existing(pool: Pool, vif: Vif, guest: str, network: str) -> str | None:

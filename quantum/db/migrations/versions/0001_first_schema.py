@@ -46,10 +46,18 @@ def upgrade() -> None:
         sa.Column("port_id", String, nullable=True),
         sa.Column("binding_id", String, nullable=True),
         sa.Column("router_id", String, nullable=True),
+        sa.Column("group_id", String, nullable=True),
         sa.Column("event", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("seq", name=op.f("pk_changes")),
     )
     op.create_index(op.f("ix_changes_topic_seq"), "changes", ["topic", "seq"], unique=False)
+    op.create_table(
+        "group_hosts",
+        sa.Column("host", String, nullable=False),
+        sa.Column("group_id", String, nullable=False),
+        sa.Column("ports", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("host", "group_id", name=op.f("pk_group_hosts")),
+    )
     op.create_table(
         "listeners",
         sa.Column("id", String, nullable=False),
@@ -83,6 +91,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_networks")),
     )
     op.create_index(op.f("ix_networks_project_id"), "networks", ["project_id"], unique=False)
+    op.create_table(
+        "security_groups",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("default_of", String, nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_security_groups")),
+        sa.UniqueConstraint("default_of", name=op.f("uq_security_groups_default_of")),
+    )
+    op.create_index(
+        op.f("ix_security_groups_project_id"), "security_groups", ["project_id"], unique=False
+    )
     op.create_table(
         "segments",
         sa.Column("id", String, nullable=False),
@@ -146,6 +171,15 @@ def upgrade() -> None:
         sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
     )
     op.create_table(
+        "virtual_addresses",
+        sa.Column("network_id", String, nullable=False),
+        sa.Column("ip_address", String, nullable=False),
+        sa.Column("port_id", String, nullable=False),
+        sa.PrimaryKeyConstraint(
+            "network_id", "ip_address", "port_id", name=op.f("pk_virtual_addresses")
+        ),
+    )
+    op.create_table(
         "webhooks",
         sa.Column("id", String, nullable=False),
         sa.Column("project_id", String, nullable=False),
@@ -198,6 +232,15 @@ def upgrade() -> None:
         "free_prefixes",
         ["subnetpool_id", "spare_bits", "low"],
         unique=False,
+    )
+    op.create_table(
+        "group_members",
+        sa.Column("group_id", String, nullable=False),
+        sa.Column("port_id", String, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["group_id"], ["security_groups.id"], name=op.f("fk_group_members_group_id")
+        ),
+        sa.PrimaryKeyConstraint("group_id", "port_id", name=op.f("pk_group_members")),
     )
     op.create_table(
         "ports",
@@ -281,6 +324,60 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_routers_project_id"), "routers", ["project_id"], unique=False)
     op.create_index(op.f("ix_routers_waiting"), "routers", ["waiting"], unique=False)
+    op.create_table(
+        "security_group_rules",
+        sa.Column("id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("name", String, nullable=False),
+        sa.Column("description", String, nullable=False),
+        sa.Column("tags", sa.JSON(), nullable=False),
+        sa.Column("created_at", String, nullable=False),
+        sa.Column("updated_at", String, nullable=False),
+        sa.Column("revision_number", sa.BigInteger(), nullable=False),
+        sa.Column("security_group_id", String, nullable=False),
+        sa.Column("direction", String, nullable=False),
+        sa.Column("ethertype", String, nullable=False),
+        sa.Column("protocol", String, nullable=True),
+        sa.Column("port_range_min", sa.Integer(), nullable=True),
+        sa.Column("port_range_max", sa.Integer(), nullable=True),
+        sa.Column("remote_ip_prefix", String, nullable=True),
+        sa.Column("remote_group_id", String, nullable=True),
+        sa.Column("meaning", String, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["remote_group_id"],
+            ["security_groups.id"],
+            name=op.f("fk_security_group_rules_remote_group_id"),
+        ),
+        sa.ForeignKeyConstraint(
+            ["security_group_id"],
+            ["security_groups.id"],
+            name=op.f("fk_security_group_rules_security_group_id"),
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_security_group_rules")),
+        sa.UniqueConstraint(
+            "security_group_id",
+            "meaning",
+            name=op.f("uq_security_group_rules_security_group_id_meaning"),
+        ),
+    )
+    op.create_index(
+        op.f("ix_security_group_rules_project_id"),
+        "security_group_rules",
+        ["project_id"],
+        unique=False,
+    )
+    op.create_index(
+        op.f("ix_security_group_rules_remote_group_id"),
+        "security_group_rules",
+        ["remote_group_id"],
+        unique=False,
+    )
+    op.create_index(
+        "ix_security_group_rules_remotes",
+        "security_group_rules",
+        ["security_group_id", "remote_group_id"],
+        unique=False,
+    )
     op.create_table(
         "subnets",
         sa.Column("id", String, nullable=False),

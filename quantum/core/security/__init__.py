@@ -1,0 +1,1 @@
+"""Security groups, port security and allowed address pairs."""

@@ -1,0 +1,26 @@
+"""Security groups and their rules, as users write them. Hosts get `quantum.model.filters`."""
+
+from quantum.model.resources import Owned
+
+
+class SecurityGroupRule(Owned, frozen=True, kw_only=True):
+    security_group_id: str
+    direction: str
+    ethertype: str = "IPv4"
+    protocol: str | None = None
+    """A name or a number."""
+    port_range_min: int | None = None
+    """Or the ICMP type."""
+    port_range_max: int | None = None
+    """Or the ICMP code."""
+    remote_ip_prefix: str | None = None
+    remote_group_id: str | None = None
+    meaning: str = ""
+    """The same for all ways to write one rule."""
+
+
+class SecurityGroup(Owned, frozen=True, kw_only=True):
+    default_of: str | None = None
+    """Its project, if it is the group that a port gets unless it names others."""
+    rules: tuple[SecurityGroupRule, ...] = ()
+    """Empty in an event: each rule has its own."""
