@@ -7,6 +7,7 @@ import pytest
 from pyVmomi import vim
 
 from quantum.errors import Conflict, VifPlugFailed
+from quantum.model.filters import link_local
 from tests.support.esx import Vsphere
 from tests.support.remote import RemoteAgent
 from tests.support.servers import Cloud, quantum
@@ -162,6 +163,31 @@ def test_one_call_plugs_and_one_leaves_nothing(site):
     assert site.guest.macs() == before
     assert site.api.list("port", network_id=network["id"]) == []
     site.wait_for_no(vlan)
+
+
+@pytest.mark.parametrize("deployment", [Xen], ids=["xenapi"], indirect=True)
+def test_xen_keeps_a_nic_locked_to_its_ports_addresses(site):
+    vif = site.plug(site.network()[0])
+    id, nic = vif["port_id"], site.rig._nic(vif["mac_address"])
+
+    def comes_to(mode, *addresses, **changes):
+        site.api.update("port", id, changes)
+        wanted = (mode, [*addresses])
+        wait_for(lambda: (nic["locking_mode"], sorted(nic["ipv4_allowed"])) == wanted, f"{wanted}")
+
+    assert (nic["locking_mode"], nic["ipv4_allowed"]) == ("locked", ["10.0.0.2"])
+    assert nic["ipv6_allowed"] == [link_local(vif["mac_address"])]
+    assert site.api.get("port", id)["binding:vif_details"]["port_filter"] is False
+    comes_to("disabled", "10.0.0.9", fixed_ips=[{"ip_address": "10.0.0.9"}], admin_state_up=False)
+    pairs = [{"ip_address": "10.0.0.200"}]
+    both = ("10.0.0.200", "10.0.0.9")
+    comes_to("locked", *both, allowed_address_pairs=pairs, admin_state_up=True)
+    nic["locking_mode"] = "unlocked"
+    comes_to("locked", *both)
+    off = {"port_security_enabled": False, "security_groups": [], "allowed_address_pairs": []}
+    comes_to("network_default", *both, **off)
+    site.port_when(id, "ACTIVE")
+    site.api.delete("vif", vif["id"])
 
 
 def test_a_stopped_guest_is_wired_when_it_starts(site):

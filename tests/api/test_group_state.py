@@ -62,8 +62,11 @@ def test_a_host_hears_only_of_the_groups_that_concern_it(cloud):
     update = namer.catch_up()
     prefixes = (f"{addresses(port)[0]}/32", "10.9.0.0/16", "fd00::1/128")
     assert update.members == (Member(group_id=web, port_id=port["id"], prefixes=prefixes),)
-    assert not (update.groups or update.renewed_members or update.ports)
-    assert not (user.catch_up().names_anything or bystander.catch_up().names_anything)
+    assert not (update.groups)
+    assert not (update.renewed_members)
+    assert not (update.ports)
+    assert not (user.catch_up().names_anything)
+    assert not (bystander.catch_up().names_anything)
 
     api.delete("port", first["id"])
     assert namer.catch_up().removed_members == ((web, first["id"]),)

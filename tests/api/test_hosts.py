@@ -63,7 +63,8 @@ def test_the_vif_is_complete(cloud):
     with pytest.raises(PortBound):
         cloud.api.update("port", port["id"], mac_address=None)
     cloud.api.update("port", port["id"], {"binding:host_id": None})
-    assert cloud.api.vif(port["id"]) == replace(vif, host="", driver="", vif_type="", bridge="")
+    nowhere = replace(vif, host="", driver="", vif_type="", bridge="", details={})
+    assert cloud.api.vif(port["id"]) == nowhere
 
 
 def test_a_wrong_host_name_fails_visibly_and_names_the_near_match(cloud, caplog):

@@ -26,6 +26,7 @@ def test_a_new_network_has_neutrons_shape(cloud):
         "description": "",
         "project_id": "admin",
         "tenant_id": "admin",
+        "port_security_enabled": True,
         "admin_state_up": True,
         "mtu": 1500,
         "status": "ACTIVE",

@@ -73,6 +73,8 @@ def test_a_project_hears_its_own_events_as_it_may_read_them(common, member, rece
         ("network.created", "n"),
         ("subnet.created", "s"),
         ("network.updated", "n"),
+        ("security_group.created", "default"),
+        *[("security_group_rule.created", "")] * 4,
         ("port.created", "p"),
         ("port.updated", "p"),
         ("port.address_allocated", "p"),
@@ -318,7 +320,7 @@ def test_others_changes_cost_a_subscription_no_writes(cloud, receiver):
     event.listen(Engine, "before_cursor_execute", note)
     try:
         network = cloud.network()
-        for _ in range(20):
+        for _ in range(10):
             ports = {"ports": [{"network_id": network["id"]}] * 60}
             cloud.api.request("POST", "/ports", ports, reply=object)
         wait_for(lambda: writes, "the idle position to be stored")

@@ -118,3 +118,30 @@ def test_the_sdk_on_pools_segments_and_availability(run):
         "['10.8.0.0/24', '10.8.1.0/28']",
     ]
     assert [segment["name"] for segment in run.api.list("segment")] == ["east"]
+
+
+GROUPS = """
+import openstack
+net = openstack.connect().network
+web = net.create_security_group(name="web", stateful=True)
+net.update_security_group(web, description="Open")
+rule = {"security_group_id": web.id, "direction": "ingress", "protocol": "tcp"}
+list(net.create_security_group_rules([rule | {"remote_group_id": web.id}, rule]))
+print(sorted(group.name for group in net.security_groups(is_shared=False)))
+print(len(list(net.security_group_rules(security_group_id=web.id, direction="ingress"))))
+network = net.create_network(is_port_security_enabled=False)
+port = net.create_port(
+    network_id=network.id,
+    is_port_security_enabled=True,
+    security_group_ids=[web.id],
+    allowed_address_pairs=[{"ip_address": "10.0.0.200"}],
+)
+print([p.allowed_address_pairs[0]["ip_address"] for p in net.ports(security_group_ids=[web.id])])
+net.delete_port(port)
+net.delete_security_group(web, ignore_missing=False)
+"""
+
+
+def test_the_sdk_on_security_groups(run):
+    lines = run(sys.executable, "-c", GROUPS).splitlines()
+    assert lines == ["['default', 'web']", "2", "['10.0.0.200']"]

@@ -39,7 +39,12 @@ def run(cloud):
 def test_nics_are_plugged_and_unplugged_by_name(cloud, run):
     cloud.network("10.0.0.0/24", name="red"), cloud.network("10.1.0.0/24", name="blue")
     assert "Did you mean 'red'" in run("plug vm --host host1 --network redd").stderr
-    _, *rows = run("plug vm --host host1 --network red --network blue").stdout.splitlines()
+    cloud.api.list("security_group", project_id="other")
+    groups = [cloud.api.create("security_group", name="web")["id"]]
+    line = "plug vm --host host1 --network red --network blue --security-group web"
+    groups += [cloud.api.list("security_group", name="default", project_id="admin")[0]["id"]]
+    _, *rows = run(f"{line} --security-group default").stdout.splitlines()
+    assert [vif["security_groups"] for vif in cloud.api.list("vif")] == [groups] * 2
     assert [row.split()[-1] for row in rows] == ["10.0.0.2", "10.1.0.2"]
     cloud.port(cloud.network(), name="spare")
     vif = json.loads(run("plug vm --host host1 --port spare --json").stdout)["vif"]

@@ -22,7 +22,7 @@ class Heard(NamedTuple):
     @property
     def summary(self):
         kind = self.event["type"]
-        return kind, self.event["data"][kind.partition(".")[0]]["name"]
+        return kind, self.event["data"][kind.partition(".")[0]].get("name", "")
 
 
 def no_content(handler):

@@ -81,7 +81,8 @@ class Diary(Listener):
 
     def handle(self, event, holds):
         if isinstance(event, Change):
-            record = event.network or event.subnet or event.port
+            if not (record := event.network or event.subnet or event.port):
+                return
             self._write(type(record).__name__, event.action, record.name)
             if record.name in ("hold", "release"):
                 holds.hold(record.id, "on hold") if record.name == "hold" else holds.release(
