@@ -6,18 +6,19 @@ the far end of the pools, where users seldom ask for one.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 
 from msgspec.structs import replace
 from sqlalchemy import bindparam, func, select
 
-from quantum.core import addressing, journal, network_hosts, presence, teardown
+from quantum.core import addressing, carriers, journal, network_hosts, presence, teardown
 from quantum.core.context import Context
 from quantum.core.facts import Edit, Fact, HostChanged, Move
 from quantum.core.network_hosts import NetworkHost
-from quantum.db import records
-from quantum.db.tables import agents, bindings, carriers, networks, ports, subnets
+from quantum.db import records, tables
+from quantum.db.tables import agents, bindings, networks, ports, subnets
 from quantum.errors import BindingFailed
 from quantum.model import FixedIp, Network, Port, Segment, Subnet
 from quantum.model.hoststate import DhcpService
@@ -27,12 +28,11 @@ OWNER = "network:dhcp"
 _PORTS = select(ports).where(ports.c.device_id.in_(bindparam("ids")), ports.c.device_owner == OWNER)
 _HOSTED = select(bindings.c.port_id).where(bindings.c.port_id.in_(bindparam("ids")))
 _NETWORK = select(networks).where(networks.c.id == bindparam("id"))
+_c = tables.carriers.c
 _CARRIED = (
-    select(carriers.c.host)
-    .join_from(carriers, agents, agents.c.host == carriers.c.host)
-    .where(
-        carriers.c.segment_id.in_(bindparam("ids")), carriers.c.ports > 0, agents.c.runs_services
-    )
+    select(_c.host)
+    .join_from(tables.carriers, agents, agents.c.host == _c.host)
+    .where(_c.segment_id.in_(bindparam("ids")), _c.ports > 0, agents.c.runs_services)
     .limit(1)
 )
 _KEPT = (
@@ -49,11 +49,10 @@ _UNKEPT = (
     )
     .distinct()
 )
-_CENTRAL_ON = (
-    select(ports.c.network_id)
-    .join_from(bindings, ports)
-    .where(bindings.c.host == bindparam("host"), bindings.c.central, bindings.c.role == "dhcp")
-)
+_IS_KEPT = _KEPT.where(bindings.c.port_id == bindparam("port_id"))
+_NETWORK_HOSTS = select(agents.c.host).where(agents.c.network_host)
+
+_Keepers = Callable[[], dict[str, NetworkHost]]
 
 
 def follow(ctx: Context, facts: Sequence[Fact]) -> None:
@@ -62,6 +61,8 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
         match fact:
             case Edit(old=Subnet() as subnet) | Edit(new=Subnet() as subnet):
                 network_ids.add(subnet.network_id)
+            case Edit(old=Network() as was, new=Network() as now) if was.segments != now.segments:
+                network_ids.add(now.id)
             case Edit(old=Port(device_owner="network:dhcp") as old, new=new):
                 if not isinstance(new, Port) or _identity(new) != _identity(old):
                     network_ids.add(old.network_id)
@@ -70,16 +71,22 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
                 network_ids.add(fact.port.network_id)
                 journal.renew(ctx, fact.port.network_id)
             case Move(arrived=True, alone=True):
-                network_ids.add(fact.port.network_id)
+                if not _ports(ctx, [fact.port.network_id, fact.segment.id]):
+                    network_ids.add(fact.port.network_id)
             case HostChanged():
                 hosts.add(fact.host)
-    if not (network_ids or hosts):
-        return
-    keepers = network_hosts.everyone(ctx)
-    for host in hosts - keepers.keys():
-        network_ids.update(row.network_id for row in ctx.tx.all(_CENTRAL_ON, host=host))
-    if hosts & keepers.keys():
+    plain = hosts - {row.host for row in ctx.tx.all(_NETWORK_HOSTS)} if hosts else hosts
+    for host in plain:  # It may have begun to run services, or ceased to be a network host.
+        network_ids.update(carriers.networks_on(ctx.tx, host))
+    if hosts - plain:
+        ctx.tx.lock(network_hosts.CHOOSING)
         network_ids.update(row.network_id for row in ctx.tx.all(_UNKEPT))
+
+    @cache
+    def keepers() -> dict[str, NetworkHost]:
+        ctx.tx.lock(network_hosts.CHOOSING)
+        return network_hosts.everyone(ctx)
+
     ctx.lock_networks(*network_ids)
     for network_id in sorted(network_ids):
         for network in records.as_networks(ctx.tx, ctx.tx.all(_NETWORK, id=network_id)):
@@ -113,7 +120,7 @@ def _ports(ctx: Context, scopes: Iterable[str]) -> dict[str, Port]:
     return {p.device_id: p for p in records.as_ports(ctx.tx, ctx.tx.all_among(_PORTS, scopes))}
 
 
-def _settle(ctx: Context, network: Network, keepers: dict[str, NetworkHost]) -> None:
+def _settle(ctx: Context, network: Network, keepers: _Keepers) -> None:
     served = defaultdict(list)
     for subnet in records.subnets_of(ctx.tx, network.id):
         if subnet.enable_dhcp:
@@ -123,12 +130,15 @@ def _settle(ctx: Context, network: Network, keepers: dict[str, NetworkHost]) -> 
         if scope not in served and spare.network_id == network.id:
             teardown.remove_port(ctx, spare)
     for scope, its_subnets in served.items():
-        segments = [segment for segment in network.segments if scope in (network.id, segment.id)]
-        able = network_hosts.best_first(keepers.values(), [segments])
         port = found.get(scope)
+        if port and ctx.tx.first(_IS_KEPT, port_id=port.id):
+            _addressed(ctx, network, scope, port, its_subnets)
+            continue
+        segments = [segment for segment in network.segments if scope in (network.id, segment.id)]
+        able = network_hosts.best_first(keepers().values(), [segments])
         if port or able or _is_carried(ctx, segments):
             port = _addressed(ctx, network, scope, port, its_subnets)
-            _host(ctx, port, keepers, able)
+            _host(ctx, port, keepers(), able)
 
 
 def _is_carried(ctx: Context, segments: Sequence[Segment]) -> bool:
@@ -158,7 +168,7 @@ def _addressed(
 
 def _host(ctx: Context, port: Port, keepers: dict[str, NetworkHost], able: Sequence[str]) -> None:
     for host in presence.hosts_of(ctx, port.id):
-        if host in keepers and not (keepers[host].lost and able):
+        if host in keepers and not able:  # It is lost, and may come back.
             return
         presence.detach(ctx, port, host)
     segment_id = None if port.device_id == port.network_id else port.device_id

@@ -19,6 +19,9 @@ from quantum.db.tables import agents, bindings, segments
 from quantum.db.transaction import AnyRow
 from quantum.model import Host, Segment
 
+CHOOSING = "placement"
+"""Held by whoever chooses among them, and by one that arrives, so that neither misses the other."""
+
 _LOAD = (
     select(func.count())
     .where(bindings.c.host == agents.c.host, bindings.c.central)

@@ -188,3 +188,20 @@ def test_hosts_hear_of_a_changed_setting(cloud):
     cloud.config += "dns_domain = Example.ORG.\n"
     cloud.restart()
     assert [network.dns_domain for network in host.catch_up().networks] == ["example.org"]
+
+
+def test_a_host_that_begins_to_run_services_serves_the_guests_that_it_has(cloud):
+    linux_host(cloud, "host1", runs_services=False)
+    cloud.port(cloud.network("10.0.0.0/24"), "host1")
+    linux_host(cloud, "host1")
+    assert watch(cloud, "host1").networks[0].dhcp
+
+
+@pytest.mark.parametrize("config", ["[basic_vlan]\nvlan_ranges = far:1:9, physnet1:1:9\n"])
+def test_a_new_segment_can_bring_a_network_host_within_reach(cloud):
+    linux_host(cloud, "net1", network_host=True)
+    network = cloud.network("10.0.0.0/24", **{"provider:physical_network": "far"})
+    assert serves(cloud, "net1") == []
+    near = {"network_type": "vlan", "physical_network": "physnet1"}
+    cloud.api.create("segment", near, network_id=network["id"])
+    assert serves(cloud, "net1") == [network["id"]]

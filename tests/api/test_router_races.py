@@ -83,3 +83,17 @@ def test_no_router_misses_a_network_host_that_is_arriving(apis):  # noqa: F811
     made = race(apis, 24, act)
     assert outcomes(made) == {"made": 24}
     assert all(agents_of(apis[0], r).keys() == {"net7", "net16"} for r in filter(None, made))
+
+
+def test_no_subnet_misses_a_network_host_that_is_arriving(apis):  # noqa: F811
+    for agent in apis[0].list("agent"):
+        apis[0].delete("agent", agent["id"])
+    ids = [apis[0].create("network")["id"] for _ in range(16)]
+
+    def act(api, number):
+        if number == 8:
+            register(api, "keeper", network_host=True)
+        return api.create("subnet", network_id=ids[number], cidr="10.0.0.0/24", ip_version=4)
+
+    assert outcomes(race(apis, 16, act)) == {"made": 16}
+    assert {port.network_id for port in state_of(apis[0], "keeper").ports.values()} >= {*ids}

@@ -8,6 +8,7 @@ from sqlalchemy import bindparam, select
 
 from quantum.core.context import Context
 from quantum.core.facts import Edit, Fact, HostChanged, Move
+from quantum.core.network_hosts import CHOOSING
 from quantum.core.routing import claims, guards, homes, placement, translations, wiring
 from quantum.db.tables import agents, bindings, subnets
 from quantum.db.tables.routing import router_hosts, router_interfaces, routers
@@ -131,7 +132,7 @@ def _follow_hosts(ctx: Context, hosts: Collection[str]) -> None:
     concerned = defaultdict(set)
     choosing = set()
     if ctx.tx.all_among(_NETWORK_HOSTS, hosts):
-        ctx.tx.lock(wiring.CHOOSING)
+        ctx.tx.lock(CHOOSING)
         choosing = {row.id for row in ctx.tx.all(_WAITING)}
     for host in hosts:
         found = homes.on_host(ctx, host)

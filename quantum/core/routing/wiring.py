@@ -7,13 +7,11 @@ from msgspec import Struct
 from sqlalchemy import bindparam, select
 
 from quantum.core.context import Context
+from quantum.core.network_hosts import CHOOSING
 from quantum.db import records
 from quantum.db.tables import ports, subnets
 from quantum.db.tables.routing import router_interfaces, routers
 from quantum.model import Router
-
-CHOOSING = "placement"
-"""The lock under which network hosts are chosen, so that no router misses one that is arriving."""
 
 _ROUTERS = select(routers).where(routers.c.id.in_(bindparam("ids")))
 INTERFACES = (
