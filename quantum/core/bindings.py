@@ -196,7 +196,7 @@ def rebind_all(ctx: Context, host: str) -> None:
                 binding = decide(ctx, there, is_there=True, segment_id=row.segment_id)
                 ctx.tx.run(_UPDATE, key=row.id, decision=binding)
         except BindingFailed:
-            leave(ctx, port, row)
+            _lose(ctx, port, row)
 
 
 def evict(ctx: Context, host: str) -> None:
@@ -208,7 +208,13 @@ def evict(ctx: Context, host: str) -> None:
         if port.host == host:
             port = journal.change(ctx, port, _down(port, FAILED, reason))
         if row := of_port(ctx, port.id).get(host):
-            leave(ctx, port, row)
+            _lose(ctx, port, row)
+
+
+def _lose(ctx: Context, port: Port, row: AnyRow) -> None:
+    leave(ctx, port, row)
+    if row.role != "guest":
+        status.refresh_service(ctx, port)
 
 
 def vif(ctx: Context, port: Port, row: AnyRow | None) -> Vif:

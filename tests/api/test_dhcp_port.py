@@ -81,12 +81,18 @@ def test_a_full_subnet_is_served_with_no_address(cloud):
     )
 
 
-def test_its_status_is_its_network_hosts_word(cloud):
+@pytest.mark.parametrize("loss", ["eviction", "uplink"])
+def test_its_status_is_its_network_hosts_word(cloud, loss):
     linux_host(cloud, "net1", network_host=True)
     network = cloud.network("10.0.0.0/24")
     assert dhcp_ports(cloud, network)[0]["status"] == "DOWN"
     report(cloud, "net1", ports=said(watch(cloud, "net1").ports[0], True))
     assert dhcp_ports(cloud, network)[0]["status"] == "ACTIVE"
+    if loss == "eviction":
+        cloud.api.delete("agent", cloud.api.list("agent")[0]["id"])
+    else:
+        linux_host(cloud, "net1", network_host=True, uplinks={})
+    assert dhcp_ports(cloud, network)[0]["status"] == "DOWN"
 
 
 def test_network_hosts_share_the_work_and_hand_it_on(cloud):
