@@ -132,6 +132,15 @@ def derived(subnet: Subnet, mac_address: str) -> FixedIp:
     return FixedIp(subnet.id, str(ip_network(subnet.cidr)[int.from_bytes(interface_id)]))
 
 
+def check_underived(subnet: Subnet, address: str) -> None:
+    """A router may choose any address but one that some MAC leads to."""
+    if subnet.is_autoconfigured and ip_address(address).packed[11:13] == b"\xff\xfe":
+        raise InvalidInput.because(
+            f"IPv6 address {address} is one that a guest of subnet {subnet.id} would make from "
+            "its MAC. Give the router one with no ff:fe in the middle of its second half"
+        )
+
+
 def check_unreserved(field: str, cidr: str) -> None:
     network = ip_network(cidr)
     if network.overlaps(reserved := _RESERVED[network.version]):
@@ -184,9 +193,13 @@ def _subnet_for(wish: Wish, subnets: dict[str, Subnet], port: Port) -> Subnet:
             f"IP address {address} is not a valid IP for the specified subnet. "
             "In fixed_ips, give one of its host addresses."
         )
-    if address and subnet.is_autoconfigured and configures_itself(port):
+    if address and subnet.is_autoconfigured:
         fixed = FixedIp(subnet.id, address)
-        if fixed != derived(subnet, port.mac_address) and fixed not in port.fixed_ips:
+        if fixed == derived(subnet, port.mac_address):
+            return subnet
+        if not configures_itself(port):
+            check_underived(subnet, address)
+        elif fixed not in port.fixed_ips:
             raise InvalidInput.because(
                 f"IPv6 address {address} cannot be directly assigned to a port, as addresses on "
                 f"subnet {subnet.id} follow from the MAC. In fixed_ips, give just the subnet_id"

@@ -285,3 +285,12 @@ def test_a_shared_edge_routes_only_prefixes_that_an_admin_stands_behind(cloud):
     for rival, change in zip(rivals, (no_snat, {"distributed": True}), strict=True):
         with pytest.raises(ApiError, match=f"overlaps a subnet of router {router['id']}"):
             api.update("router", rival["id"], change)
+
+
+def test_an_interface_cannot_have_the_address_that_a_guest_would_make(common, blue):
+    gateway = "fd00::f816:3eff:fe00:1"
+    network = common.network("fd00::/64", client=blue, subnet={**SLAAC, "gateway_ip": gateway})
+    router = new_router(blue)
+    assert refusal(attach, blue, router, subnet_id=network["subnets"][0]) == "InvalidInput"
+    port = blue.create("port", network_id=network["id"], mac_address="fa:16:3e:00:00:01")
+    assert addresses(port) == [gateway]

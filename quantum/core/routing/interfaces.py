@@ -199,6 +199,7 @@ def _gateway_address(ctx: Context, subnet: Subnet) -> FixedIp:
             f"IPv6 subnet {subnet.id} has no ipv6_ra_mode, so its gateway is a router that is not "
             f"Quantum's. Use a subnet that has one, {_BESIDE}"
         )
+    addressing.check_underived(subnet, address)
     if addressing.holder(ctx, subnet, address):
         raise IpAddressAlreadyAllocated(
             f"IP address {address} already allocated in subnet {subnet.id}. Free it, {_BESIDE}."
