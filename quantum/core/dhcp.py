@@ -156,7 +156,9 @@ def _addressed(
     def address(subnet: Subnet) -> FixedIp | None:
         if subnet.is_autoconfigured:
             return addressing.derived(subnet, port.mac_address)
-        return held.get(subnet.id) or addressing.take_spare(ctx, subnet)
+        if (fixed := held.get(subnet.id)) and fixed.ip_address != subnet.gateway_ip:
+            return fixed
+        return addressing.take_spare(ctx, subnet)
 
     fixed_ips = tuple(filter(None, map(address, served)))
     addressing.release(ctx, replace(port, fixed_ips=tuple({*port.fixed_ips} - {*fixed_ips})))

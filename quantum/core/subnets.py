@@ -203,6 +203,8 @@ def _check_new_gateway(ctx: Context, subnet: Subnet, gateway_ip: str | None) -> 
             "Remove the subnet from its router before changing gateway_ip."
         )
     new = addressing.holder(ctx, subnet, gateway_ip)
+    if new and new.device_owner == "network:dhcp" and not subnet.is_autoconfigured:
+        return  # It makes way.
     if new and new.device_owner not in addressing.ROUTER_INTERFACES:
         raise IpAddressAlreadyAllocated(
             f"IP address {gateway_ip} already allocated in subnet {subnet.id}, to a port that is "

@@ -71,6 +71,17 @@ def test_the_port_follows_the_subnets_and_goes_with_them(cloud):
     assert len(host.state.releases) == 1
 
 
+def test_the_port_makes_way_for_the_gateway(cloud):
+    linux_host(cloud, "net1", network_host=True)
+    red, host = cloud.client("red"), Follower(cloud, "net1")
+    (subnet_id,) = cloud.network("10.0.0.0/24", client=red)["subnets"]
+    host.catch_up()
+    pools = [{"start": "10.0.0.1", "end": "10.0.0.200"}]
+    red.update("subnet", subnet_id, gateway_ip="10.0.0.254", allocation_pools=pools)
+    (told,) = host.catch_up().networks
+    assert [fixed.ip_address for fixed in told.dhcp.fixed_ips] == ["10.0.0.200"]
+
+
 def test_a_full_subnet_is_served_with_no_address(cloud):
     linux_host(cloud, "host1")
     network = cloud.network("10.0.0.0/30")
