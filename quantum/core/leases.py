@@ -7,12 +7,13 @@ import math
 import time
 from collections.abc import Sequence
 
-from sqlalchemy import and_, bindparam, or_, select, update
+from sqlalchemy import and_, bindparam, exists, or_, select, update
 
 from quantum.core.context import Context
 from quantum.core.fields import Clause, Field
 from quantum.core.kinds import Choice, Nullable, Time
-from quantum.db.tables import addresses, bindings, ports
+from quantum.db.tables import addresses, bindings, ports, segments
+from quantum.db.tables.columns import String
 from quantum.db.transaction import timestamp
 from quantum.model import Port
 from quantum.model.hoststate import Lease
@@ -21,22 +22,25 @@ _STATE = Choice(("never", "leased", "expired", "released"))
 _LONGEST_SECONDS = 10 * 365 * 86400
 _asked, _expires = ports.c.dhcp_asked_at, ports.c.dhcp_expires_at
 
-_servers = ports.alias()
+_guest, _servers = ports.alias(), ports.alias()
+_NETWORK = select(_guest.c.network_id).where(_guest.c.id == bindparam("port"))
+_SCOPES = _NETWORK.union(select(segments.c.id).where(segments.c.network_id.in_(_NETWORK)))
+# Each subquery starts from the port: a host may serve every network, and all may have the address.
 _HERE = bindings.c.host == bindparam("reporter")
 _SERVED = or_(
-    ports.c.id.in_(
-        select(bindings.c.port_id).where(_HERE, bindings.c.port_id == bindparam("port"))
-    ),
-    ports.c.network_id.in_(
-        select(_servers.c.network_id)
-        .join_from(bindings, _servers)
-        .where(_HERE, bindings.c.central, bindings.c.role == "dhcp")
+    exists().where(_HERE, bindings.c.port_id == ports.c.id),
+    exists().where(
+        _HERE,
+        bindings.c.role == "dhcp",
+        bindings.c.port_id.in_(select(_servers.c.id).where(_servers.c.device_id.in_(_SCOPES))),
     ),
 )
 _NOTE = update(ports).where(
     ports.c.id == bindparam("port"),
     ports.c.mac_address == bindparam("mac"),
-    ports.c.id.in_(select(addresses.c.port_id).where(addresses.c.ip_address == bindparam("ip"))),
+    bindparam("ip", type_=String).in_(
+        select(addresses.c.ip_address).where(addresses.c.port_id == bindparam("port"))
+    ),
     or_(_asked.is_(None), _asked <= bindparam("at")),
     _SERVED,
 )

@@ -2,10 +2,11 @@
 
 import pytest
 
+from quantum.core import leases
 from quantum.errors import IpAddressAlreadyAllocated, ServicePortInUse
-from quantum.model.hoststate import HostState
+from quantum.model.hoststate import HostState, Lease
 from tests.support.protocol import linux_host, report, said, watch
-from tests.support.servers import addresses
+from tests.support.servers import Cloud, addresses
 from tests.support.waiting import wait_for
 
 
@@ -222,3 +223,25 @@ def test_a_new_segment_can_bring_a_network_host_within_reach(cloud):
     near = {"network_type": "vlan", "physical_network": "physnet1"}
     cloud.api.create("segment", near, network_id=network["id"])
     assert serves(cloud, "net1") == [network["id"]]
+
+
+def test_a_lease_costs_the_same_however_many_networks_have_that_address(tmp_path):
+    """Counted in SQLite's own instructions, which no other load disturbs."""
+
+    def cost(ctx):
+        steps, driver = [], ctx.tx.connection.connection.driver_connection
+        driver.set_progress_handler(lambda: steps.append(1), 1)
+        leases.note(ctx, "net1", [lease])
+        driver.set_progress_handler(None, 1)
+        return len(steps)
+
+    with Cloud(tmp_path) as cloud:
+        linux_host(cloud, "net1", network_host=True)
+        costs = []
+        for count in (1, 1, 20):
+            *_, port = (cloud.port(cloud.network("10.0.0.0/24")) for _ in range(count))
+            named = {"port_id": port["id"], "mac_address": port["mac_address"]}
+            lease = Lease(**named, ip_address="10.0.0.2", lifetime=60)
+            costs.append(cloud._serving._server.config.app._app.service.write(cost))
+            assert cloud.api.get("port", port["id"])["dhcp_state"] == "leased"
+    assert costs[2] <= costs[1] * 1.1
