@@ -1,6 +1,7 @@
 """`quantum lab`. Each command imports what it needs, so that `quantum --help` stays quick."""
 
 import os
+import re
 import shlex
 import signal
 import sys
@@ -165,9 +166,29 @@ def router(networks: tuple[str, ...], mode: str) -> None:
 @lab.command()
 @click.argument("name", metavar="GUEST")
 def expose(name: str) -> None:
-    """Give a guest a floating IP, and print it. Its network needs a router."""
+    """Give a guest a floating IP, and print it. Its network needs a router. See also `allow`."""
     found = _running()
     click.echo(found.floating_ip(_guest(found, name)))
+
+
+@lab.command()
+@click.argument("protocol")
+@click.argument("ports", required=False)
+@click.option("--from", "source", metavar="CIDR", help="By default, anywhere.")
+def allow(protocol: str, ports: str | None, source: str | None) -> None:
+    """Let connections in to guests, by a rule in the default security group.
+
+    PROTOCOL is tcp, udp, icmp, another name or number, or any. PORTS is like 22 or 8000-8080.
+    """
+    span = None
+    if ports is not None:
+        if not (ends := re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", ports)):
+            raise click.UsageError(f"PORTS is like 22 or 8000-8080, not {shown(ports)}.")
+        if protocol not in ("tcp", "udp", "sctp"):
+            raise click.UsageError("Only tcp, udp and sctp have ports. Leave PORTS out.")
+        span = int(ends[1]), int(ends[2] or ends[1])
+    sources = {} if source is None else {"sources": [source]}
+    _running().allow(None if protocol == "any" else protocol, span, **sources)
 
 
 @lab.command()

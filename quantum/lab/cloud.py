@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from quantum import loader
 from quantum.client import Client, Json
+from quantum.errors import SecurityGroupRuleExists
 from quantum.hints import nearest, shown
 from quantum.lab import guests, kernel, machines, outside, startup
 from quantum.lab.booting import Boot
@@ -34,6 +35,8 @@ class Lab:
         self.switch = record.switch
         self.datapath = record.datapath
         self.vlans = record.vlans
+        self.filters = record.filters
+        """Whether the networks that it makes have port security."""
         self.plugin = record.plugin
         self._folder = folder
         self._record = record
@@ -97,6 +100,7 @@ class Lab:
                     switch=switch,
                     datapath=datapath,
                     vlans=vlans,
+                    filters=kernel.can_filter(switch),
                     plugin=plugin,
                     network_hosts=tuple(network_hosts),
                     url=f"http://127.0.0.1:{listener.getsockname()[1]}",
@@ -164,6 +168,8 @@ class Lab:
 
     def network(self, *cidrs: str, subnet: Json | None = None, **fields: Any) -> Json:
         """Make a network with a subnet for each CIDR. Each gets the fields in `subnet`."""
+        if not self.filters:
+            fields.setdefault("port_security_enabled", False)
         with ExitStack() as undo:
             network_id = self.api.create("network", fields)["id"]
             undo.callback(if_possible, self.api.delete, "network", network_id)
@@ -186,7 +192,7 @@ class Lab:
         if found := self.api.list("network", **_on("public", "flat")):
             return found[0]
         fields = {"router:external": True, "is_default": True, **_on("public", "flat")}
-        network = self.api.create("network", fields, name="public")
+        network = self.network(name="public", **fields)
         gateways = (self.outside.address, self.outside.address6)
         for version, cidr, gateway in zip((4, 6), outside.CIDRS, gateways, strict=True):
             subnet = {"ip_version": version, "cidr": cidr, "gateway_ip": gateway}
@@ -229,6 +235,28 @@ class Lab:
                 )
             undo.pop_all()
         return address
+
+    def allow(
+        self,
+        protocol: str | None = None,
+        ports: tuple[int, int] | None = None,
+        sources: Iterable[str] = ("0.0.0.0/0", "::/0"),
+    ) -> None:
+        """Let these connections in to every guest that has the default security group."""
+        (group,) = self.api.list("security_group", name="default", project_id="admin")
+        low, high = ports or (None, None)
+        for source in sources:
+            with suppress(SecurityGroupRuleExists):
+                self.api.create(
+                    "security_group_rule",
+                    security_group_id=group["id"],
+                    direction="ingress",
+                    ethertype="IPv6" if ":" in source else "IPv4",
+                    protocol=protocol,
+                    port_range_min=low,
+                    port_range_max=high,
+                    remote_ip_prefix=source,
+                )
 
     def port(self, network: Json, host: Host | None = None, **fields: Any) -> Json:
         """Make a port, and bind it if given a host."""

@@ -144,11 +144,30 @@ def _show_gateway(lab: Lab, network: Json, guest: Guest, out: Narrator) -> None:
     lab.router(network)
     address, outside = lab.floating_ip(guest), lab.outside
     out.check(probes.ping(guest, outside.beyond), f"{guest} pings outside, at {outside.beyond}")
-    out.check(probes.tcp(outside, guest, address), f"outside reaches {guest} at {address}, by TCP")
+    _open_ports(lab, guest, address, out)
 
     (other,) = set(lab.hosts) - {guest.host}
     out.heading(f"Cutting {other}'s power, while outside pings {address} every 10 ms")
     with probes.Stream(outside, address) as stream:
         other.stop()
     out.check(not stream.lost, f"{stream.lost} pings were lost: {guest.host} is its own gateway")
-    out.check(probes.tcp(outside, guest, address), f"outside still reaches {guest} at {address}")
+    reached = probes.tcp(outside, guest, address, port=80)
+    out.check(reached, f"outside still reaches {guest} at {address}")
+
+
+def _open_ports(lab: Lab, guest: Guest, address: str, out: Narrator) -> None:
+    def reaches(port: int, seconds: float) -> bool:
+        return probes.tcp(lab.outside, guest, address, port=port, seconds=seconds)
+
+    if not lab.filters:
+        out.say("Security groups are left out: they need the kernel module br_netfilter")
+        out.check(reaches(80, 10), f"outside reaches {guest} at {address}, on port 80")
+        return
+    out.heading("Opening ping and port 80 in the default security group, which admits only its own")
+    out.check(not reaches(80, 0.5), f"At first, outside cannot reach {guest} at {address}")
+    out.command(f"{shell.lab()} allow icmp")
+    lab.allow("icmp")
+    out.command(f"{shell.lab()} allow tcp 80")
+    lab.allow("tcp", (80, 80))
+    out.check(reaches(80, 10), f"Now outside reaches {guest} on port 80")
+    out.check(not reaches(22, 0.5), "Port 22 is still shut")

@@ -24,6 +24,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, tag="quantum-lab"):
     datapath: str | None
     vlans: bool
     """Whether the hosts' switch can have any."""
+    filters: bool
+    """Whether it can enforce security groups."""
     plugin: str
     network_hosts: tuple[str, ...]
     url: str

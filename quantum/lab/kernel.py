@@ -6,6 +6,7 @@ import socket
 import struct
 import subprocess
 from collections.abc import Callable
+from pathlib import Path
 
 from quantum.hints import nearest, shown
 from quantum.lab import linux
@@ -61,6 +62,17 @@ def choose(switch: str | None, datapath: str | None) -> tuple[str, str | None, b
     possible = [_options(c) for c, obstacle in obstacles.items() if not (c[1] and _tried(obstacle))]
     mend = f"\nWhat works here: {', or '.join(possible)}."
     raise LabError(f"This machine cannot run the lab with:{reasons}{mend}")
+
+
+def can_filter(switch: str) -> bool:
+    """Linux bridges need br_netfilter. Loading it would change how this machine's own behave."""
+
+    def lack() -> str | None:
+        zoning = "add table inet t; add chain inet t c; add rule inet t c ct zone set 1"
+        tried = subprocess.run(["nft", "--check", zoning], capture_output=True, env=environment())
+        return "filters" if tried.returncode or not Path("/proc/sys/net/bridge").exists() else None
+
+    return switch != "linuxbridge" or not _tried(lack)
 
 
 def _options(choice: tuple[str, str | None]) -> str:

@@ -18,7 +18,6 @@ _ETH_P_ALL = 0x0003
 _ETH_P_IP = 0x0800
 _ETH_P_ARP = 0x0806
 _VXLAN_PORT = 4789
-_ETH_P_EXPERIMENT = 0x88B5
 _SO_RCVBUFFORCE = 33
 _SOL_PACKET = 263
 _PACKET_AUXDATA = 8
@@ -33,7 +32,13 @@ def ping(source: Place, address: str, *, seconds: int = 10, size: int | None = N
 
 
 def tcp(
-    source: Place, target: Place, address: str, *, size: int = 1 << 18, seconds: float = 10
+    source: Place,
+    target: Place,
+    address: str,
+    *,
+    port: int = 0,
+    size: int = 1 << 18,
+    seconds: float = 10,
 ) -> bool:
     """Whether random bytes that `source` sends to `address` reach `target` intact."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -41,7 +46,8 @@ def tcp(
     with target.socket(family) as listener, source.socket(family) as client:
         listener.settimeout(seconds)
         client.settimeout(seconds)
-        listener.bind(("", 0))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(("", port))
         listener.listen()
         try:
             client.connect((address, listener.getsockname()[1]))
@@ -143,15 +149,18 @@ def broadcast(
     source: Place, among: Collection[Place], expect: Collection[Place] = ()
 ) -> set[Place]:
     """Which of `among` hear a broadcast on eth0. It is repeated until those to `expect` have."""
-    mark = os.urandom(46)
+    mark = os.urandom(18)
     with ExitStack() as stack:
         captures = {place: Capture(place, "eth0") for place in among}
         for capture in captures.values():
             stack.enter_context(capture)
         sender = stack.enter_context(source.socket(socket.AF_PACKET, socket.SOCK_DGRAM))
+        sender.bind(("eth0", 0))
+        # An ARP request from and for no address, which every port's filter passes.
+        probe = bytes.fromhex("0001 0800 06 04 0001") + sender.getsockname()[4] + bytes(14) + mark
 
         def heard() -> set[Place]:
-            sender.sendto(mark, ("eth0", _ETH_P_EXPERIMENT, 0, 0, b"\xff" * 6))
+            sender.sendto(probe, ("eth0", _ETH_P_ARP, 0, 0, b"\xff" * 6))
             return {
                 place
                 for place, capture in captures.items()

@@ -41,6 +41,7 @@ def next_steps(*, hosts: int, up: str | None = None, routed: bool = False) -> li
         f"{command} boot db --host host{min(hosts, 2)}",
         f"{command} exec db -- ping -c 3 web",
         *([] if routed else [f"{command} router red"]),
+        f"{command} allow icmp",
         f'{command} exec outside -- ping -c 3 "$({command} expose web)"',
         f"{command} status",
         f"{command} down",

@@ -23,9 +23,12 @@ def switch_name(lab: Lab) -> str:
 def summary(lab: Lab) -> str:
     hosts = f"{len(lab.hosts)} host{'s' * (len(lab.hosts) > 1)}"
     lack = f"This kernel's bridges can have no VLANs. The first plugin is {lab.plugin}.\n"
+    unfiltered = (
+        "Its networks have no port security, which needs br_netfilter: `modprobe br_netfilter`.\n"
+    )
     return (
         f"The lab is up: {hosts} on {switch_name(lab)}.\n{'' if lab.vlans else lack}"
-        f"API   {lab.url}\n"
+        f"{'' if lab.filters else unfiltered}API   {lab.url}\n"
         f"Logs  {lab.server.folder.parent}/*/*.log"
     )
 

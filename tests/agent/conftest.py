@@ -12,6 +12,13 @@ def undo(lab):
         yield stack
 
 
+@pytest.fixture(autouse=True)
+def _forging(request, monkeypatch):
+    """Frames that are made by hand have no port's addresses, so their networks go unfiltered."""
+    if {"tap", "nic"} & set(request.fixturenames):
+        monkeypatch.setattr(request.getfixturevalue("lab"), "filters", False)
+
+
 @pytest.fixture
 def tap(undo):
     def make(host, name, mac=None):

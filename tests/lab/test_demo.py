@@ -22,7 +22,7 @@ def user(tmp_path, lab_options):
 
 def test_the_demo_passes_cleans_up_and_its_closing_commands_work(user, tmp_path):
     story, _, ending = user.run("demo", *user.options).partition("To keep playing")
-    assert "All 22 checks passed" in story
+    assert "All 24 checks passed" in story
     assert user.processes() == set()
     assert list(tmp_path.iterdir()) == []
 
@@ -46,7 +46,7 @@ def test_the_demo_fails_when_the_networks_leak(lab_options, monkeypatch, capsys)
     assert demo.run(**lab_options) is False
     story = capsys.readouterr().out
     assert "✗ 10.0.0.13 does not answer blue1" in story
-    assert "4 of 22 checks failed" in story
+    assert "4 of 24 checks failed" in story
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

@@ -69,6 +69,7 @@ def lab_options(request, switch):
 @pytest.fixture(scope="session")
 def shared_lab(tmp_path_factory, lab_options):
     with Lab.up(tmp_path_factory.mktemp("lab"), **lab_options) as lab:
+        lab.allow()
         yield lab
 
 
@@ -90,7 +91,9 @@ def shared_labs(request, tmp_path_factory):
             datapath = request.config.getoption("--datapath") if switch == "ovs" else None
             options = {"hosts": 3, "network_hosts": ["host2", "host3"], "datapath": datapath}
             folder = tmp_path_factory.mktemp(switch)
-            return labs.enter_context(Lab.up(folder, switch=switch, **options))
+            lab = labs.enter_context(Lab.up(folder, switch=switch, **options))
+            lab.allow()
+            return lab
 
         yield on
 
@@ -115,6 +118,7 @@ def new_lab(request, tmp_path, lab_options):
             usual = {} if options.get("switch") == "linuxbridge" else lab_options
             lab = labs.enter_context(Lab.up(folder, **{**usual, **options}))
             _report_logs(request, lab)
+            lab.allow()
             return lab
 
         yield start
@@ -152,6 +156,9 @@ def _empty(lab):
             api.delete("port", port["id"])
     flat = api.list("network", **{"provider:network_type": "flat"})
     _delete_all(api, "network", "subnetpool", "cluster")
+    for group in api.list("security_group"):
+        if group["name"] != "default":
+            api.delete("security_group", group["id"])
     for network in flat:
         wait_for(partial(_is_free, api, network), "the hosts to let go of a flat network")
 

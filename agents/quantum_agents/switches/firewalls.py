@@ -28,22 +28,26 @@ class Firewalls:
         self._bridges, self.changed = bridges, False
         return self._found
 
-    def audit(self) -> None:
-        before, self._found = self._found, _obstacles(self._bridges)
+    def audit(self, *, hooked: bool = False) -> None:
+        """`hooked` is whether a bridge calls br_netfilter whatever the sysctls say."""
+        before, self._found = self._found, _obstacles(self._bridges, hooked)
         self.changed |= before != self._found
 
 
-def _obstacles(bridges: Collection[str]) -> list[str]:
+def _obstacles(bridges: Collection[str], hooked: bool) -> list[str]:
     tools = [
-        tool for tool in _FAMILIES if _read(f"/proc/sys/net/bridge/bridge-nf-call-{tool}") == ["1"]
+        tool
+        for tool in _FAMILIES
+        if hooked or _read(f"/proc/sys/net/bridge/bridge-nf-call-{tool}") == ["1"]
     ]
     found = {}
     for tool in tools if bridges else ():
         for chain, passed in (*_nft_chains(tool), *_legacy_chain(tool)):
             if blocked := sorted(name for name in bridges if name not in passed):
+                unhook = f"Run `sysctl net.bridge.bridge-nf-call-{tool}=0`, or have"
                 found[chain] = (
                     f"The chain {chain} drops what it does not know, and br_netfilter shows it "
-                    f"guests' frames. Run `sysctl net.bridge.bridge-nf-call-{tool}=0`, or have the "
+                    f"guests' frames. {'Have' if hooked else unhook} the "
                     f"chain accept all that comes in by {' and '.join(blocked)}, as with `{tool} "
                     f"-I FORWARD -i {blocked[0].replace('*', '+')} -j ACCEPT`."
                 )

@@ -34,6 +34,8 @@ _EVENT_BYTES = 1 << 20  # Some 900 events. The default overflows when ten guests
 
 GATED = {"br_vlan_filtering": 1, "br_vlan_default_pvid": 0}
 """The settings of a bridge that passes nothing for a new port."""
+HOOKED = {"br_nf_call_iptables": 1, "br_nf_call_ip6tables": 1}
+"""Those of one whose IP packets br_netfilter shows to the host's firewall, whatever the sysctls."""
 
 
 class LinkError(Exception):
@@ -71,6 +73,8 @@ class Link(Struct, frozen=True, kw_only=True):
     """Of a VLAN device: its parent's index, and its tag."""
     gated: bool = False
     """Of a bridge: whether it has the `GATED` settings."""
+    hooked: bool = False
+    """Of a bridge: whether it has the `HOOKED` settings."""
     bridge_vlans: frozenset[int] = frozenset()
     """Of a bridge's port: the VLANs that it has there."""
 
@@ -309,9 +313,12 @@ def _link(message: Any, old: Link | None) -> Link:
     info = message.get_attr("IFLA_LINKINFO")
     kind = _text(info and info.get_attr("IFLA_INFO_KIND"))
     data = info.get_attr("IFLA_INFO_DATA") if kind in ("vlan", "bridge", "vxlan") else None
-    vlan, gated, tunnel = None, False, None
+    vlan, gated, hooked, tunnel = None, False, False, None
     if data and kind == "bridge":
-        gated = all(data.get_attr(f"IFLA_{key.upper()}") == value for key, value in GATED.items())
+        gated, hooked = (
+            all(data.get_attr(f"IFLA_{key.upper()}") == value for key, value in settings.items())
+            for settings in (GATED, HOOKED)
+        )
     elif data and kind == "vxlan":
         vni, four, six, port, learning = (
             data.get_attr(f"IFLA_VXLAN_{key}")
@@ -337,6 +344,7 @@ def _link(message: Any, old: Link | None) -> Link:
         tunnel=tunnel,
         vlan=vlan,
         gated=gated,
+        hooked=hooked,
         bridge_vlans=old.bridge_vlans if old and old.master == master else frozenset(),
     )
 

@@ -1,9 +1,9 @@
-"""An nftables table whose rules are fixed, so that a change is only ever to its sets."""
+"""An nftables table that is changed by its differences, most often only to its sets' members."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from quantum_agents.switch import SwitchUnavailable
 from quantum_agents.switches import programs
@@ -12,9 +12,11 @@ log = logging.getLogger(__name__)
 
 Element = tuple[str, str]
 """The name of a set or a map, and a member as `nft` reads it."""
+Chains = Mapping[str, Sequence[str]]
+"""Each one's rules, by its name."""
 
 _ELEMENTS = re.compile(r"\s*elements = \{([^}]*)\}")
-_SET = re.compile(r"(?:set|map) (\w+) \{[^{}]*?" + _ELEMENTS.pattern)
+_SET = re.compile(r"(?:set|map) ([\w-]+) \{[^{}]*?" + _ELEMENTS.pattern)
 
 
 class Table:
@@ -26,7 +28,9 @@ class Table:
         self._owned: dict[Hashable, frozenset[Element]] = {}
         self._owners: Counter[Element] = Counter()
         self._was_there: dict[Element, bool] = {}
-        self._rules: str | None = None
+        self._shape: tuple[Mapping[str, str], Chains] = {}, {}
+        self._committed_shape = self._shape
+        self._rules: list[str] | None = None
 
     @property
     def raised(self) -> bool:
@@ -44,22 +48,32 @@ class Table:
             if not self._owners[element]:
                 del self._owners[element]
 
-    def commit(self) -> None:
-        before, self._was_there = self._was_there, {}
-        rules, self._rules = self._rules, None
-        if rules is not None:
-            gone = [each for each, was in before.items() if was and each not in self._owners]
-            come = [each for each, was in before.items() if not was and each in self._owners]
-            try:
-                if gone or come:
-                    _run(self._lines("delete", gone) + self._lines("add", come))
-                self._rules = rules
-                return
-            except SwitchUnavailable:
-                self._note_damage()
-        table = f"table {self._name}"
-        _run(f"{self._deletion()}{table} {{\n{self._body}\n}}\n{self._lines('add', self._owners)}")
-        self._rules = _ELEMENTS.sub("", self._list(fine=(0,)))
+    def shape(self, sets: Mapping[str, str], chains: Chains) -> None:
+        """Replace the sets, given with their types, and the chains that are not in the body."""
+        if (sets, chains) != self._shape:
+            self._shape = sets, chains
+
+    def commit(self, *others: "Table") -> bool:
+        """Any others are changed in the same transaction. False if none was needed."""
+        tables = (self, *others)
+        known = [table._rules for table in tables]
+        script = "".join(t._changes() if t.raised else t._whole() for t in tables)
+        for table in tables:
+            table._rules, table._was_there = None, {}
+        try:
+            if script:
+                _run(script)
+        except SwitchUnavailable:
+            if not any(known):
+                raise
+            self._note_damage()
+            known = [None] * len(tables)
+            _run("".join(table._whole() for table in tables))
+        for table, rules in zip(tables, known, strict=True):
+            if rules is None or table._shape is not table._committed_shape:
+                rules = table._list("--terse", fine=(0,)).split()
+            table._rules, table._committed_shape = rules, table._shape
+        return bool(script)
 
     def remove(self) -> None:
         self._rules, self._was_there = None, {}
@@ -72,7 +86,7 @@ class Table:
         # Each version of nft prints members in its own way, so they are only counted.
         sizes = {name: members.count(",") + 1 for name, members in _SET.findall(listing)}
         wanted = Counter(name for name, _ in self._owners)
-        if _ELEMENTS.sub("", listing) != self._rules or sizes != wanted:
+        if _ELEMENTS.sub("", listing).split() != self._rules or sizes != wanted:
             self._note_damage()
             self._rules = None
 
@@ -81,6 +95,36 @@ class Table:
 
     def _deletion(self) -> str:
         return f"table {self._name}\ndelete table {self._name}\n"
+
+    def _whole(self) -> str:
+        table = f"{self._deletion()}table {self._name} {{\n{self._body}\n}}\n"
+        return table + "".join(self._growth({}, {})) + self._lines("add", self._owners)
+
+    def _changes(self) -> str:
+        before = self._was_there.items()
+        gone = [each for each, was in before if was and each not in self._owners]
+        come = [each for each, was in before if not was and each in self._owners]
+        elements = self._lines("delete", gone) + self._lines("add", come)
+        if (old := self._committed_shape) is self._shape:
+            return elements
+        return "".join((*self._growth(*old), elements, *self._shrinkage(*old)))
+
+    def _growth(self, old_sets: Mapping[str, str], old_chains: Chains) -> Iterator[str]:
+        sets, chains = self._shape
+        for name in sets.keys() - old_sets.keys():
+            yield f"add set {self._name} {name} {{ type {sets[name]}; }}\n"
+        changed = [name for name, rules in chains.items() if old_chains.get(name) != rules]
+        for name in changed:
+            yield f"{'flush' if name in old_chains else 'add'} chain {self._name} {name}\n"
+        for name in changed:
+            yield from (f"add rule {self._name} {name} {rule}\n" for rule in chains[name])
+
+    def _shrinkage(self, old_sets: Mapping[str, str], old_chains: Chains) -> Iterator[str]:
+        sets, chains = self._shape
+        gone = old_chains.keys() - chains.keys()
+        for verb in ("flush", "delete"):  # One of them may jump to another.
+            yield from (f"{verb} chain {self._name} {name}\n" for name in gone)
+        yield from (f"delete set {self._name} {name}\n" for name in old_sets.keys() - sets.keys())
 
     def _lines(self, verb: str, elements: Iterable[Element]) -> str:
         members: dict[str, list[str]] = {}
@@ -91,8 +135,8 @@ class Table:
             for name, texts in members.items()
         )
 
-    def _list(self, fine: tuple[int, ...]) -> str:
-        return programs.run("nft", "list", "table", *self._name.split(), fine=fine)
+    def _list(self, *options: str, fine: tuple[int, ...]) -> str:
+        return programs.run("nft", *options, "list", "table", *self._name.split(), fine=fine)
 
 
 def _run(script: str) -> None:

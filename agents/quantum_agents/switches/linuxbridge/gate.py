@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from quantum_agents.switch import HEARTBEAT_PREFIX, Wiring
+from quantum_agents.switches.linuxbridge import identity
 from quantum_agents.switches.nftables import Element, Table
 from quantum_agents.switches.shield import NIC_GROUP, PORT_GROUP
 
@@ -87,7 +88,7 @@ _RULES = f"""
 
 class Gate(Table):
     def __init__(self) -> None:
-        super().__init__("bridge", "quantum_gate", _RULES)
+        super().__init__("bridge", "quantum_gate", _RULES + identity.RULES)
         self._numbers: dict[str, int] = {}
         self._unused = count(1)
 
@@ -102,9 +103,11 @@ class Gate(Table):
                 elements += _member(trunk, self._numbers[bridge])
         self.put((), elements)
 
-    def open(self, device: str, wiring: Wiring, bridge: str, *, exposed: bool) -> None:
+    def open(self, device: str, wiring: Wiring, bridge: str, mark: int, *, exposed: bool) -> None:
         """`exposed` is for the operator's bridge, whose other ports and host it may reach."""
-        self.put(device, _opened(device, wiring, self._numbers[bridge], exposed))
+        number = self._numbers[bridge]
+        own = identity.elements(device, number, mark, wiring.filter) if wiring.filter else ()
+        self.put(device, (*_opened(device, wiring, number, exposed), *own))
 
     def close(self, device: str) -> None:
         self.put(device, ())

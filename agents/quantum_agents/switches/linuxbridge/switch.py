@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from quantum.model.filters import PortFilter
 from quantum.model.hoststate import HostNetwork
 from quantum_agents.placement import PORT_TAP
 from quantum_agents.service import LEG_NAME
@@ -20,10 +21,13 @@ from quantum_agents.switch import Changes, Device, Offer, Outcome, Plan, Switch,
 from quantum_agents.switches import frames
 from quantum_agents.switches.fdb import Entry, Fdb
 from quantum_agents.switches.firewalls import Firewalls
-from quantum_agents.switches.links import Link, LinkError
+from quantum_agents.switches.links import HOOKED, Link, LinkError
+from quantum_agents.switches.linuxbridge import latch, marks, tracking
 from quantum_agents.switches.linuxbridge.bridges import INNER_VLAN, Bridges
+from quantum_agents.switches.linuxbridge.filter import Filter
 from quantum_agents.switches.linuxbridge.gate import Gate
 from quantum_agents.switches.local import Local, is_nameable, is_own, metadata_addresses
+from quantum_agents.switches.ruleset import Ruleset
 from quantum_agents.switches.shield import BRIDGE_GROUP, NIC_GROUP, PORT_GROUP
 from quantum_agents.switches.tunnels import Tunnels
 
@@ -34,6 +38,7 @@ class LinuxBridge(Switch):
     """A Linux bridge for each segment."""
 
     network_types = frozenset({"flat", "vlan", "vxlan"})
+    filters = True
 
     def __init__(self, settings: Any, uplinks: Mapping[str, str], tunnel_address: str = "") -> None:
         super().__init__(settings, uplinks, tunnel_address)
@@ -42,7 +47,13 @@ class LinuxBridge(Switch):
         self._fdb = Fdb(self._links)
         self._tunnels = Tunnels(self._local, tunnel_address)
         self._bridges = Bridges(self._local, self._tunnels)
+        self._ruleset = Ruleset()
         self._gate = Gate()
+        self._filter = Filter()
+        self._filtered: dict[str, tuple[str, PortFilter]] = {}
+        """Each filtered device's bridge and filter."""
+        self._obstacle = ""
+        """Why this kernel can enforce no filter."""
         self._seen: dict[str, Link] = {}
         """Each device as it was last shown. A plan is for that one, not for a later namesake."""
         self._again: set[str] = set()
@@ -59,24 +70,33 @@ class LinuxBridge(Switch):
 
     def start(self) -> None:
         self._local.start()
+        self._ruleset.open()
+        self._obstacle = tracking.obstacle()
 
     def wait(self, wakeup: int, seconds: float) -> None:
-        select.select([self._links.fileno(), self._local.ears.fileno(), wakeup], [], [], seconds)
+        sources = (self._links, self._local.ears, self._ruleset)
+        select.select([*(each.fileno() for each in sources), wakeup], [], [], seconds)
 
     def audit(self) -> None:
-        self._gate.audit()
+        self._audit_rules()
+        if self._obstacle:
+            self._obstacle = tracking.obstacle()
         self._tunnels.audit()
-        self._firewalls.audit()
+        self._firewalls.audit(hooked=any(link.hooked for link in self._links.of_kind("bridge")))
         altered = map(self._links.by_index.get, self._fdb.read())
         self._again.update(link.name for link in altered if link and LEG_NAME.fullmatch(link.name))
 
     def observe(self) -> Changes:
+        if self._ruleset.lost_a_table():
+            self._audit_rules()
         self._links.catch_up()
         changed = self._links.take_changes()
         names = {link.name for link in changed} | self._local.newly_heard() | self._again
         self._again = set()
         if adopted := _newly_own(changed):
             names.update(link.name for link in self._bridges.members(adopted))
+        if unhooked := self._unhooked(changed):
+            names.update(link.name for link in self._bridges.members(unhooked))
         devices: dict[str, Device | None] = {}
         for name in names:
             if device := self._device(name):
@@ -84,6 +104,7 @@ class LinuxBridge(Switch):
             elif self._seen.pop(name, None):
                 devices[name] = None
         fabric = self._tunnels.damaged or self._firewalls.changed or not self._gate.raised
+        fabric |= not (self._obstacle or self._filter.raised)
         fabric |= any(map(self._local.concerns_fabric, changed))
         return Changes(devices=devices, fabric=fabric or any(map(self._tunnels.concerns, changed)))
 
@@ -93,22 +114,24 @@ class LinuxBridge(Switch):
             self._tunnels.commit()
         else:
             self._prepare(plan.networks)
-        for name, wiring in plan.devices.items():
-            site = wiring and self._bridges.sites.get(wiring.segment.bridge)
-            if wiring and site and name in self._seen:
-                self._gate.open(name, wiring, site.bridge, exposed=site.shared)
-            else:
-                self._gate.close(name)
+        self._filter.note(plan.groups, plan.members)
+        refused = {n for n, each in plan.devices.items() if self._obstacle and each and each.filter}
+        devices = {name: None if name in refused else each for name, each in plan.devices.items()}
+        for name, wiring in devices.items():
+            self._set_rules(name, wiring)
+        self._filter.settle()
         # The gate comes first: a namesake must have lost its name's place before it gets the group.
-        self._gate.commit()
+        if self._gate.commit(*([] if self._obstacle else [self._filter])):
+            self._ruleset.note_own_change()
+        latch.hold()
         fabric = None
         if plan.networks is not None:
             fabric = self._bridges.join(plan.networks)
             names = {site.bridge if site.shared else "qb*" for site in self._bridges.sites.values()}
             fabric = replace(fabric, problems=(*fabric.problems, *self._firewalls.problems(names)))
-        wired, failures = set(), {}
+        wired, failures = set(), dict.fromkeys(refused, self._obstacle)
         # All that must be cut off is cut off before anything is joined.
-        for name, wiring in sorted(plan.devices.items(), key=lambda item: item[1] is not None):
+        for name, wiring in sorted(devices.items(), key=lambda item: item[1] is not None):
             if link := self._seen.get(name):
                 try:
                     if wiring is None:
@@ -134,12 +157,47 @@ class LinuxBridge(Switch):
         except LinkError as error:
             log.warning("Port %s was not announced. %s", wiring.port_id, error)
 
+    def _audit_rules(self) -> None:
+        with self._ruleset.inspection() as needed:
+            for table in (self._gate, self._filter) if needed else ():
+                table.audit()
+
+    def _set_rules(self, name: str, wiring: Wiring | None) -> None:
+        site = wiring and self._bridges.sites.get(wiring.segment.bridge)
+        if not (wiring and site and (link := self._seen.get(name))):
+            self._gate.close(name)
+            self._unfilter(name)
+            return
+        mark = marks.of_port(link.index)
+        self._gate.open(name, wiring, site.bridge, mark, exposed=site.shared)
+        if wiring.filter and site.bridge in self._filter.zones:
+            if not (wiring.resident or name in self._filtered):
+                beside = (port for at, port in self._filtered.values() if at == site.bridge)
+                tracking.forget(self._filter.zones[site.bridge], wiring.filter, beside)
+            self._filtered[name] = site.bridge, wiring.filter
+            self._filter.open(name, mark, wiring.filter, site.bridge)
+        else:
+            self._unfilter(name)
+
+    def _unfilter(self, name: str) -> None:
+        self._filter.close(name)
+        self._filtered.pop(name, None)
+
+    def _unhooked(self, changed: list[Link]) -> set[int]:
+        """Bridges that someone has taken out of br_netfilter's sight."""
+        now = (self._links.by_index.get(link.index) for link in changed if link.hooked)
+        return {link.index for link in now if link and not link.hooked}
+
     def _prepare(self, networks: Mapping[str, HostNetwork]) -> None:
         before = self._bridges.sites
         self._bridges.prepare(networks)
         sites = self._bridges.sites
         ways = ((site.bridge, site.trunk.name if site.trunk else "") for site in sites.values())
         self._gate.set_networks(ways, metadata_addresses(networks))
+        found = ((self._links.by_name.get(site.bridge), site.shared) for site in sites.values())
+        self._filter.set_bridges(
+            {link.name: (link.index, shared) for link, shared in found if link}
+        )
         old, new = ({site.bridge for site in each.values()} for each in (before, sites))
         if bridges := {link.index for link in map(self._links.by_name.get, old ^ new) if link}:
             self._again.update(link.name for link in self._bridges.members(bridges))
@@ -191,6 +249,8 @@ class LinuxBridge(Switch):
         bridge = self._links.by_name.get(site.bridge) if site else None
         if not (site and bridge and (site.shared or is_own(bridge, BRIDGE_GROUP))):
             raise LinkError(f"attach {link.name} to {wiring.segment.bridge}", errno.ENODEV)
+        if wiring.filter and not bridge.hooked:
+            self._links.change(bridge, kind="bridge", **HOOKED)
         # Unless they were set, a bridge takes the lowest MTU and the lowest MAC of its ports.
         ready = self._local.prepare(link, wiring, bridge.mtu if site.shared else 0)
         lower = site.shared and link.mac_address <= min(bridge.mac_address, "fe")

@@ -1,0 +1,19 @@
+"""The packet marks by which the agent's tables speak to each other. None outlives the bridge."""
+
+_PORT, _PROFILE, _NUMBER = 0x7100_0000, 0x7000_0000, 0x00FF_FFFF
+
+UNJUDGED = f"meta mark & 0xfe000000 == {_PROFILE:#x}"
+"""Matches a port's mark or a profile's. Only a verdict to pass takes those off."""
+OPENER = 0x0300_0000
+"""With a port's mark, it gives by exclusive or the mark of the connections that the port opened."""
+CLEARED = 0x7300_0000
+"""Of a frame that the gate has seen all the way through."""
+
+
+def of_port(index: int) -> int:
+    """A device's index outlasts the agent, as its connections do."""
+    return _PORT | index & _NUMBER
+
+
+def of_profile(number: int) -> int:
+    return _PROFILE | number & _NUMBER
