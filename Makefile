@@ -34,7 +34,8 @@ test-native: setup ## every test, with Open vSwitch on its userspace datapath
 	scripts/as-root.sh $(BIN)/pytest -n auto --maxprocesses 4 --datapath=netdev $(ARGS)
 
 test-linuxbridge: setup ## the packet tests on Linux bridges
-	scripts/with-module.sh 8021q $(WIRE) -m wire --switch linuxbridge $(ARGS)
+	scripts/as-root.sh $(WIRE) -m "wire and not vlans" --switch linuxbridge $(ARGS)
+	scripts/with-module.sh 8021q $(WIRE) -m "wire and (vlans or smoke)" --switch linuxbridge $(ARGS)
 
 test-kernel-ovs: setup ## the main packet tests on Open vSwitch's kernel datapath
 	scripts/with-module.sh openvswitch $(WIRE) -m smoke --switch ovs --datapath system $(ARGS)

@@ -36,6 +36,7 @@ def test_noop_answers_when_the_host_is_ready(lab, host, red, far, plug, tap, nic
     assert joined(tap(host, vif["device"]), nic(far))
 
 
+@pytest.mark.vlans
 def test_a_host_that_cannot_be_ready_fails_the_plug_with_its_reason(lab, plug):
     with pytest.raises(VifPlugFailed, match="MTU, 9000, is above"):
         plug(lab.network(mtu=9000), hypervisor="noop")
@@ -92,6 +93,7 @@ def test_a_guest_cannot_talk_its_way_into_a_port(lab, host, red, near, vnet, nic
     assert statuses == ["DOWN", "ACTIVE"]
 
 
+@pytest.mark.vlans
 def test_frames_follow_a_silent_guest_when_its_binding_is_activated(lab, red, near, far, tap, nic):
     source, target = lab.hosts
     port = lab.port(red, source)

@@ -50,6 +50,7 @@ def test_a_device_on_the_bridge_is_known_by_mac(lab, host, red, near, far, vnet,
     wait_for(lambda: not configurations(lab, host)["strays"], "no stray")
 
 
+@pytest.mark.vlans
 def test_a_stray_reaches_nothing_even_while_the_agent_is_stopped(
     lab, host, red, near, far, vnet, nic
 ):
@@ -86,6 +87,7 @@ def test_a_namesake_that_inherited_a_port_number_is_cut_off(lab, host, red, near
     assert parted(namesake, peer)
 
 
+@pytest.mark.vlans
 def test_a_device_on_the_wrong_bridge_is_a_stray(lab, host, red, near, tap, nic):
     blue = lab.guest(lab.network(), host)
     port = lab.port(red, host)
@@ -168,6 +170,7 @@ def test_admin_state_cuts_off_a_port_or_a_network_and_nothing_else(lab, host, re
         assert joined(mine, peer)
 
 
+@pytest.mark.vlans
 def test_a_guests_own_tags_never_take_it_into_another_network(lab, host, red, near, nic):
     blue = lab.network()
     others = [nic(lab.guest(blue, each)) for each in lab.hosts]
@@ -224,6 +227,7 @@ def test_the_bridges_mac_stays_as_taps_come_and_go(lab, host, red, near, far, ta
     assert stream.lost == 0
 
 
+@pytest.mark.vlans
 def test_the_mtu_is_passed_on_and_one_above_the_uplinks_is_reported(lab, host, near, tap, undo):
     jumbo = lab.network("10.1.0.0/24", mtu=9000)
     a, b = (lab.guest(jumbo, each, wait=False) for each in lab.hosts)

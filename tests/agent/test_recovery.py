@@ -1,10 +1,12 @@
 """Restarts, reboots, storms, and damage done behind the agent's back."""
 
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from collections import Counter
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -112,6 +114,7 @@ def test_with_a_damaged_state_and_bad_answers_nothing_is_removed(lab, host, near
     assert complained()
 
 
+@pytest.mark.vlans
 def test_a_vlan_is_released_only_once_its_leftovers_are_gone(lab, host, far, tap, nic):
     wait_for(lambda: "tap" not in str(wiring(lab, host)), "earlier guests to go")
     wait_for(lambda: not any(word in str(wiring(lab, host)) for word in ("qb", "dl_vlan")))
@@ -210,13 +213,18 @@ def test_a_deleted_bridge_comes_back_with_its_devices(lab, host, red, near, far,
 
 def test_flushed_rules_and_flows_come_back(lab, host, near, far):
     assert ping(near, far.address)
-    rules, before = host.run("nft", "list", "ruleset").stdout, wiring(lab, host)
+
+    def ruleset():
+        """Tables and elements come back in any order."""
+        return Counter(re.split(r"[\s,]+", host.run("nft", "list", "ruleset").stdout))
+
+    rules, before = ruleset(), wiring(lab, host)
     repaired = logged(host.agent, "Restoring")
     host.run("nft", "flush ruleset; add table bridge theirs")
     if lab.switch == "ovs":
         host.run("ovs-ofctl", "del-flows", "br-int", "table=60")
         host.run("ovs-ofctl", "add-flow", "br-int", "priority=99,actions=normal")
-    wait_for(lambda: rules in host.run("nft", "list", "ruleset").stdout, "the rules")
+    wait_for(lambda: rules <= ruleset(), "the rules")
     wait_for(lambda: wiring(lab, host) == before, "the flows")
     host.run("nft", "delete table bridge theirs")
     assert ping(near, far.address)

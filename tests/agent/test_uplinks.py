@@ -18,7 +18,7 @@ from tests.agent.devices import (
 )
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.wire
+pytestmark = [pytest.mark.wire, pytest.mark.vlans]
 
 LONG = "enx0011223344aa"
 

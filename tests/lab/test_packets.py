@@ -31,6 +31,7 @@ def silent(source, address):
 
 
 @pytest.mark.smoke
+@pytest.mark.vlans
 def test_guests_talk_across_hosts_in_their_networks_vlan(lab):
     host1, host2 = lab.hosts
     red = lab.network(*CIDRS)
@@ -220,6 +221,7 @@ def test_killing_the_server_and_then_an_agent_too_loses_no_packet(lab, how):
             stream.wait()
 
 
+@pytest.mark.vlans
 def test_a_stream_counts_what_an_outage_loses(lab):
     red = lab.network("10.0.0.0/24")
     near, far = (lab.guest(red, host) for host in lab.hosts)
@@ -232,6 +234,7 @@ def test_a_stream_counts_what_an_outage_loses(lab):
     assert stream.lost > 0
 
 
+@pytest.mark.vlans
 def test_a_vlan_is_not_reused_until_a_stopped_agent_has_confirmed(new_lab):
     lab = new_lab(hosts=1, server_config={"basic_vlan": {"vlan_ranges": "physnet1:100:100"}})
     (host,) = lab.hosts

@@ -29,6 +29,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "wire: sends real packets through the --switch")
+    config.addinivalue_line("markers", "vlans: a wire test that needs the switch to carry VLANs")
     config.addinivalue_line("markers", "smoke: one of the few wire tests for an emulated machine")
 
 
