@@ -25,7 +25,11 @@ S = TypeVar("S", bound=Settings)
 
 MAX_BYTES = 1024 * 1024
 
-# One file may serve both programs. Each has its own section, and those of what it loads.
+# One file may serve both programs. Each has its own sections, and those of what it loads.
+_OWNERS = {
+    **dict.fromkeys(["server", "metadata", "webhooks"], "server"),
+    **dict.fromkeys(["agent", "dhcp"], "agent"),
+}
 _PROGRAMS = {
     "server": (loader.PLUGINS, loader.LISTENERS),
     "agent": (loader.SWITCHES, loader.VIF_DRIVERS),
@@ -110,19 +114,26 @@ class Config:
         allowed = {program, *(name.lower() for name in used)}
         if self._sections.keys() <= allowed:
             return
-        known = set(_PROGRAMS)
-        for other, groups in _PROGRAMS.items():
-            parts = {name.lower() for group in groups for name in loader.installed(group)}
-            known |= parts
-            if other != program and other in self._sections:
-                allowed |= {other, *parts}
+        readers = {name: {owner} for name, owner in _OWNERS.items()}
+        for owner, groups in _PROGRAMS.items():
+            for name in (name for group in groups for name in loader.installed(group)):
+                readers.setdefault(name.lower(), set()).add(owner)
         for name, section in self._sections.items():
-            if name in allowed or (name in known and not section.values):
+            if name in allowed:
                 continue
-            if name in known:
+            if name not in readers:
+                raise self.error(name, None, f"there is no such section. {nearest(name, readers)}")
+            if not section.values or (readers[name] - {program}) & self._sections.keys():
+                continue
+            if program not in readers[name]:
+                (owner,) = readers[name]
+                problem = f"only the {owner} reads this. Move it to the file that has [{owner}]."
+            elif name in _OWNERS:
+                problem = f"'{name}' is not in use here. Remove the section."
+            else:
                 mend = f"Enable it under [{program}], or remove the section."
-                raise self.error(name, None, f"'{name}' is not in use here. {mend}")
-            raise self.error(name, None, f"there is no such section. {nearest(name, known)}")
+                problem = f"'{name}' is not in use here. {mend}"
+            raise self.error(name, None, problem)
 
     def error(self, section: str, key: str | None, problem: str) -> ConfigError:
         """An error that points at the key's line, or failing that at the section's."""

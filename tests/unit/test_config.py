@@ -112,6 +112,8 @@ def assemble(text):
         ("[sever]\n", r"line 1: \[sever\]: .*Did you mean 'server'"),
         ("[server]\n[basic-vlan]\nmtu = 1", "line 2: .*Did you mean 'basic_vlan'"),
         ("[server]\nplugins = tunnels\n[basic_vlan]\nmtu = 1400", "line 3: .*not in use"),
+        ("[server]\n[dhcp]\nlease_seconds = 600", r"line 2: .*only the agent.*has \[agent\]"),
+        ("[webhook]\nallowed_ports = 443", "line 1: .*Did you mean 'webhooks'"),
         ("[server]\nplugins =", "plugins is empty"),
         ("[server]\nplugins = basic_vlan, Basic_VLAN", "twice"),
         ("[server]\nlisten = 9696", "line 2: .*HOST:PORT"),
@@ -137,7 +139,10 @@ def test_a_bad_server_config_stops_start_up(text, words):
 
 def test_one_file_can_serve_the_server_and_the_agent():
     text = "[server]\nlog_level = debug\n[agent]\nswitch = ovs\n[ovs]\nbridge = br0\n"
+    text += "[dhcp]\nlease_seconds = 600\n[metadata]\naddress = off\n"
+    text += "[webhooks]\nallowed_ports = 443\n"
     assert assemble(text).settings.log_level == "debug"
+    Config(text).refuse_other_sections("agent", ["dhcp", "ovs"])
 
 
 def test_the_sample_config_shows_every_setting_and_is_valid():
