@@ -112,7 +112,7 @@ class Seconds(Kind):
                 return float(value)
         except (TypeError, ValueError, OverflowError):
             pass
-        raise ValueError(f"{shown(value)} is not a time. Give 0 to {self.MOST} seconds")
+        raise ValueError(f"{shown(value)} will not do. Give seconds, from 0 to {self.MOST}")
 
 
 @dataclass(frozen=True)

@@ -79,12 +79,16 @@ def understood(option: DhcpOption) -> Option:
 
 def option_code(name: str, ip_version: int) -> int:
     codes = _CODES.get(ip_version, {})
-    if name not in codes:
-        raise ValueError(
-            f"{shown(name)} is not an IPv{ip_version} option that a port may set. "
-            + nearest(name, [known for known in codes if not known.isdecimal()])
-        )
-    return codes[name]
+    if name in codes:
+        return codes[name]
+    other = 6 if ip_version == 4 else 4
+    if name in _CODES[other] and not name.isdecimal():
+        mend = f"It is an IPv{other} option: set ip_version to {other}."
+    elif name.startswith("tag:"):
+        mend = "Options cannot depend on dnsmasq's tags. Give the option's name alone."
+    else:
+        mend = nearest(name, [known for known in codes if not known.isdecimal()])
+    raise ValueError(f"{shown(name)} is not an IPv{ip_version} option that a port may set. {mend}")
 
 
 def packed_routes(routes: Iterable[tuple[IPv4Network, IPv4Address]]) -> bytes:

@@ -61,7 +61,8 @@ def test_an_option_that_would_not_be_served_as_given_is_refused(common, network)
     port = common.port(network, extra_dhcp_opts=[option(f"{n}", "x") for n in range(200, 232)])
     for options, words in [
         ([option("bootfile", "x")], "bootfile-name"),
-        ([option("tag:!ipxe,67", "x")], "not an IPv4 option"),
+        ([option("tag:!ipxe,67", "x")], "cannot depend on dnsmasq's tags"),
+        ([option("bootfile-url", "x")], "set ip_version to 6"),
         ([option("51", "60")], "not an IPv4 option"),
         ([option("router", "fd10::1", 6)], "not an IPv6 option"),
         ([option("router", "10.0.0.1", 5)], "4, 6"),
