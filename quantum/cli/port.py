@@ -14,6 +14,7 @@ _FORMATS = ("interfaces", "netplan", "cloud-init", "network-data")
 _SHOWN = (
     *("id", "name", "network_id", "mac_address", "fixed_ips", "device_id"),
     *("binding:host_id", "binding:vif_type", "status", "status_reason"),
+    *("dhcp_state", "dhcp_asked_at"),
 )
 
 
@@ -29,7 +30,7 @@ def show(name: str, config: Path | None, state_dir: Path | None) -> None:
     """Print where a port is and how it stands, with the reason that `openstack` leaves out."""
     found = find_one(connect(config, state_dir), "port", name)
     found["fixed_ips"] = ", ".join(fixed["ip_address"] for fixed in found["fixed_ips"])
-    print_table(["FIELD", "VALUE"], [(key, found[key]) for key in _SHOWN if key in found])
+    print_table(["FIELD", "VALUE"], [(key, found[key] or "") for key in _SHOWN if key in found])
 
 
 @port.command()

@@ -84,3 +84,4 @@ def test_a_port_shows_why_it_is_down(cloud):
     shown = quantum("port", "show", "web", "--state-dir", cloud.folder).stdout
     assert "10.0.0.2" in shown
     assert "No agent has registered host 'compute1'" in shown
+    assert shown.split()[-3:] == ["dhcp_state", "never", "dhcp_asked_at"]
