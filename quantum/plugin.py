@@ -144,6 +144,10 @@ class Plugin(ABC):
         """The MTU of a network that asks for none, and the most that a member may ask for."""
         return 1500
 
+    def max_mtu(self, segment: Segment) -> int | None:
+        """The most that even an admin may ask for, if the segment has such a limit."""
+        return None
+
     def segments_for(
         self, tx: Transaction, network: Network, hosts: Sequence[str]
     ) -> Mapping[str, Sequence[Segment]]:

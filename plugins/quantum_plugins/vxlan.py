@@ -59,6 +59,9 @@ class Vxlan(Plugin):
     def default_mtu(self) -> int:
         return self.settings.underlay_mtu - _OVERHEAD[self.settings.ip_version]
 
+    def max_mtu(self, segment: Segment) -> int:
+        return self.default_mtu()
+
     def allocate(
         self, tx: Transaction, network: Network, wanted: SegmentRequest
     ) -> Sequence[Segment]:

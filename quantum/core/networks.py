@@ -130,6 +130,7 @@ class Networks(OwnedResource[Network]):
                     f"projects are using it. Delete their ports first, such as {port_id}."
                 )
         if new.mtu > record.mtu:
+            segments.check_mtu(ctx, new, new.segments)
             _check_mtu(ctx, new)
         if new.mtu < IPV6_LEAST_MTU:
             versions = {subnet.ip_version for subnet in records.subnets_of(ctx.tx, record.id)}

@@ -79,6 +79,7 @@ def claim(ctx: Context, network: Network, wanted: SegmentRequest) -> tuple[Segme
     first = 0
     if network.segments:
         chosen, first = chosen[:1], ctx.tx.scalar(_LAST_POSITION, network_id=network.id) + 1
+    check_mtu(ctx, network, chosen)
     stamps = {"created_at": ctx.tx.now, "updated_at": ctx.tx.now, "revision_number": 1}
     fresh = {**stamps, "description": "", "retired": False}
     ctx.tx.lock(_LOCK)
@@ -90,6 +91,17 @@ def claim(ctx: Context, network: Network, wanted: SegmentRequest) -> tuple[Segme
         place = {"network_id": network.id, "plugin": network.plugin, "position": position}
         ctx.tx.run(_INSERT, **asdict(segment), **place, **fresh, claim=text)
     return stored
+
+
+def check_mtu(ctx: Context, network: Network, carrying: Sequence[Segment]) -> None:
+    plugin = ctx.plugin(network.plugin)[0]
+    most = min(filter(None, map(plugin.max_mtu, carrying)), default=network.mtu)
+    if network.mtu > most:
+        raise InvalidInput.because(
+            f"Requested MTU is too big: a segment of the network cannot carry {network.mtu}. Set "
+            f"the network's mtu to {most} or less, or have the operator raise the MTU in "
+            f"[{network.plugin}]"
+        )
 
 
 def lowest_free_id(

@@ -124,9 +124,11 @@ def test_only_a_networks_own_hosts_are_heard_and_damage_is_mended(lab, tap):
 
 
 def test_an_underlay_that_cannot_carry_a_network_is_reported(lab, host, undo):
-    port = lab.port(lab.network(mtu=1451, **VXLAN), host)
-    wait_for_reason(lab, port["id"], "needs 1501 in a tunnel, which is above the 1500 of eth0")
-    lab.api.update("network", port["network_id"], mtu=1450)
+    undo.callback(host.ip, "link set eth0 mtu 1500")
+    host.ip("link set eth0 mtu 1499")
+    port = lab.port(lab.network(**VXLAN), host)
+    wait_for_reason(lab, port["id"], "needs 1500 in a tunnel, which is above the 1499 of eth0")
+    lab.api.update("network", port["network_id"], mtu=1449)
     lab.api.wait_for(port["id"], "ready")
 
     config = host.config.read_text()

@@ -160,6 +160,8 @@ def test_segments_of_each_type(site):
         add("vxlan")
     site.api.update("network", network["id"], mtu=1450)
     assert [add("vxlan"), add("vxlan", None, 70000)] == [(None, 1), (None, 70000)]
+    with pytest.raises(InvalidInput, match="1450"):
+        site.api.update("network", network["id"], mtu=1500)
     assert [add("flat", "rack9"), add("vlan", "rack9", 9)] == [("rack9", None), ("rack9", 9)]
     for bad in [
         ("flat",),

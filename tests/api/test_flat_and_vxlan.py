@@ -63,7 +63,10 @@ def test_vxlan_ids_come_from_the_ranges_and_the_mtu_leaves_room_for_the_tunnel(c
     assert [(n[TYPE], n[PHYSICAL], n[ID], n["mtu"]) for n in made] == [
         ("vxlan", None, vni, 1450) for vni in (70000, 5, 2**24 - 1)
     ]
+    with pytest.raises(InvalidInput, match="1450 or less"):
+        cloud.api.update("network", made[0]["id"], mtu=1451)
     for fields, error, words in [
+        ({ID: 6, "mtu": 1451}, InvalidInput, "1450 or less"),
         ({}, NoNetworkAvailable, "vni_ranges"),
         ({ID: 5}, TunnelIdInUse, "5"),
         ({ID: 0}, InvalidInput, "out of range"),

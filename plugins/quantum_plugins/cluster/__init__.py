@@ -35,6 +35,9 @@ class Cluster(Plugin):
     def default_mtu(self) -> int:
         return self.settings.mtu
 
+    def max_mtu(self, segment: Segment) -> int | None:
+        return self.settings.mtu - _VXLAN_HEADERS if segment.network_type == "vxlan" else None
+
     def allocate(
         self, tx: Transaction, network: Network, wanted: SegmentRequest
     ) -> Sequence[Segment]:
@@ -42,7 +45,7 @@ class Cluster(Plugin):
             case None | "vlan":
                 return [self._vlan(tx, wanted.physical_network, wanted.segmentation_id)]
             case "vxlan":
-                return [self._vxlan(tx, network, wanted.segmentation_id)]
+                return [self._vxlan(tx, wanted.segmentation_id)]
             case "flat" if wanted.physical_network:
                 return [Segment(network_type="flat", physical_network=wanted.physical_network)]
             case "flat":
@@ -87,12 +90,7 @@ class Cluster(Plugin):
             "[cluster] vlan_ranges."
         )
 
-    def _vxlan(self, tx: Transaction, network: Network, vni: int | None) -> Segment:
-        if network.mtu > (most := self.settings.mtu - _VXLAN_HEADERS):
-            raise InvalidInput.because(
-                f"a vxlan segment cannot carry an mtu of {network.mtu}. "
-                f"Set the network's mtu to {most} or less"
-            )
+    def _vxlan(self, tx: Transaction, vni: int | None) -> Segment:
         if vni is None:
             vni = tx.lowest_free_id("vxlan", None, 1, _HIGHEST_VNI)
         if vni is None or not 1 <= vni <= _HIGHEST_VNI:
