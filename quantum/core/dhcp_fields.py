@@ -1,16 +1,24 @@
 """The fields by which users shape DHCP and DNS."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from quantum.core.fields import Values
-from quantum.core.kinds import Choice, Kind, ListOf, Nullable, Object, Text
+from msgspec.structs import replace
+from sqlalchemy import bindparam, select
+
+from quantum.core.context import Context
+from quantum.core.fields import Field, Values, constant
+from quantum.core.kinds import Choice, Dictionary, Kind, ListOf, Nullable, Object, Text
 from quantum.core.owned import editable
+from quantum.db.tables import networks
 from quantum.hints import shown
 from quantum.model import Port
 from quantum.model.dhcp import Domain, host_name, option_code, understood
 from quantum.model.resources import DhcpOption
 
 MAX_OPTIONS = 32
+
+_DOMAINS = select(networks.c.id, networks.c.dns_domain).where(networks.c.id.in_(bindparam("ids")))
 
 
 class _Name(Kind):
@@ -58,14 +66,32 @@ class _Edits(ListOf):
         return edits
 
 
+def _assignment(port: Port) -> list[dict[str, str]]:
+    names = {"hostname": port.dns_name, "fqdn": f"{port.dns_name}.{port.dns_domain}."}
+    return [{"ip_address": each.ip_address, **names} for each in port.fixed_ips if port.dns_name]
+
+
 _KEYS = {"opt_name": Text(64), "opt_value": Nullable(Text()), "ip_version": Choice((4, 6))}
 _OPTIONS = Nullable(_Edits(Object(_edit, _KEYS, all_required=False), 2 * MAX_OPTIONS), ())
 
 NETWORK_FIELDS = (editable("dns_domain", Nullable(_Domain(), ""), default=""),)
 PORT_FIELDS = (
     editable("dns_name", Nullable(_Name(), ""), default=""),
+    Field("dns_assignment", ListOf(Dictionary(), most=1000), get=_assignment),
     editable("extra_dhcp_opts", _OPTIONS, default=()),
 )
+# Neutron's extension has these for an outside DNS service, and Quantum feeds none.
+FLOATING_IP_FIELDS = (constant("dns_name", Text(), ""), constant("dns_domain", Text(), ""))
+
+
+def domain_of(ctx: Context, network_domain: str) -> str:
+    return network_domain.removesuffix(".") or str(ctx.setup.dns_domain)
+
+
+def with_domains(ctx: Context, ports: Sequence[Port]) -> list[Port]:
+    rows = ctx.tx.all_among(_DOMAINS, {port.network_id for port in ports if port.dns_name})
+    domains = {row.id: domain_of(ctx, row.dns_domain) for row in rows}
+    return [replace(p, dns_domain=domains[p.network_id]) if p.dns_name else p for p in ports]
 
 
 def merged(record: Port | None, values: Values) -> Values:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import msgspec
 from sqlalchemy import bindparam, select
 
-from quantum.core import carriers, dhcp, journal, orders, routing
+from quantum.core import carriers, dhcp, dhcp_fields, journal, orders, routing
 from quantum.core.context import Context
 from quantum.core.journal import Interest
 from quantum.core.security import hoststate as security
@@ -137,7 +137,7 @@ def _networks(ctx: Context, segments: Rows) -> tuple[HostNetwork, ...]:
                 admin_state_up=network.admin_state_up,
                 subnets=_host_subnets(subnets.get(scope, ())),
                 dhcp=services.get(scope),
-                dns_domain=network.dns_domain.removesuffix(".") or str(ctx.setup.dns_domain),
+                dns_domain=dhcp_fields.domain_of(ctx, network.dns_domain),
                 metadata_address=str(ctx.setup.metadata.address or ""),
                 host_bridge=ctx.plugin(row.plugin)[0].host_bridge(segment),
             )

@@ -116,6 +116,8 @@ class Port(Owned, frozen=True, kw_only=True):
     vouched: bool = False
     """Whether an admin or a compute service set `device_id`. Only then is it an instance's id."""
     dns_name: str = ""
+    dns_domain: str = ""
+    """That of a named port's network. Only the API's answers are sure to have it."""
     extra_dhcp_opts: tuple[DhcpOption, ...] = ()
     preferred_gateway: bool = False
     """A guest with several NICs sends by this one, unless it chooses another."""

@@ -28,6 +28,19 @@ def test_names_are_kept_in_lower_case_and_can_be_searched_for(common, network):
     assert common.api.update("network", named["id"], dns_domain="")["dns_domain"] == ""
 
 
+def test_a_port_shows_the_names_that_resolve_to_it(common):
+    network = common.network("10.0.0.0/24")
+    port, nameless = common.port(network, dns_name="web"), common.port(network)
+    assigned = {"ip_address": "10.0.0.2", "hostname": "web", "fqdn": "web.internal."}
+    assert (port["dns_assignment"], nameless["dns_assignment"]) == ([assigned], [])
+    common.api.update("network", network["id"], dns_domain="shop.test.")
+    assert common.api.get("port", port["id"])["dns_assignment"][0]["fqdn"] == "web.shop.test."
+    named = common.api.update("port", nameless["id"], dns_name="db")
+    assert named["dns_assignment"][0]["fqdn"] == "db.shop.test."
+    # Without this, the stock client reports no other error of a request that has a name.
+    assert common.http("GET", "/v2.0/extensions/dns-integration").status == 200
+
+
 def test_a_name_that_dns_cannot_hold_is_refused(common, network):
     for name in ["my vm", "a?", "_x", "a,b", "a" * 70, "é", "\u212a", "a\nb", "a\n", "-a", 5]:
         port = {"network_id": network["id"], "dns_name": name}

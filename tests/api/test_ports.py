@@ -32,6 +32,7 @@ def test_a_new_port_has_neutrons_shape(common):
         "ip_allocation": "immediate",
         "preferred_gateway": False,
         "dns_name": "",
+        "dns_assignment": [],
         "extra_dhcp_opts": [],
         "dhcp_state": "never",
         "dhcp_asked_at": None,

@@ -87,6 +87,7 @@ def test_a_project_hears_its_own_events_as_it_may_read_them(common, member, rece
         "port.address_allocated",
         "network.updated",
     ]
+    del port["dns_assignment"]
     assert addresses.heard[2].event["data"] == {"port": port, "addresses": wanted}
     assert addresses.heard[1].event["data"] == {"network": network}
     heard = everything.heard + addresses.heard

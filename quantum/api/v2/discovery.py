@@ -38,7 +38,7 @@ _BUILT_IN = (
     Extension("adoption", "Adoption", "Binds a port where a guest with its MAC appears."),
     Extension("dhcp-leases", "Leases", "Shows when a port's guest last asked for its address."),
     Extension("distributed-dhcp", "DHCP on each host", "Chooses who serves a subnet's DHCP."),
-    Extension("dns-names", "Names", "A port's dns_name resolves within its network."),
+    Extension("dns-integration", "Names", "A port's dns_name resolves within its network."),
     Extension("preferred-gateway", "Preferred NIC", "Chooses a guest's default route."),
     Extension("host-state", "Host state", "What agents watch and report."),
     Extension("listeners", "Listeners", "Shows each listener's progress, and resyncs it."),

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TypeAlias
 
+from quantum.core import dhcp_fields
 from quantum.core.context import Context
 from quantum.core.kinds import Uuid
 from quantum.core.metadata import formats, nics, seeds
@@ -123,9 +124,9 @@ class _Guest:
     def _hostname(self) -> str:
         port = next((nic for nic in self._nics if nic.dns_name), self._nics[0])
         label = re.sub("[^a-z0-9]+", "-", self._name.lower()).strip("-")[:63].rstrip("-")
-        domain = records.network(self._ctx.tx, port.network_id).dns_domain.removesuffix(".")
+        domain = records.network(self._ctx.tx, port.network_id).dns_domain
         name = port.dns_name.partition(".")[0] or label or port.id
-        return f"{name}.{domain or self._ctx.setup.dns_domain}"
+        return f"{name}.{dhcp_fields.domain_of(self._ctx, domain)}"
 
 
 def _json(text: str) -> GuestAnswer:

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from sqlalchemy import bindparam, func, select
 
-from quantum.core import crud, dhcp, room
+from quantum.core import crud, dhcp, dhcp_fields, room
 from quantum.core.context import Context
 from quantum.core.ports import PORTS
 from quantum.db import records
@@ -138,7 +138,7 @@ def plan(ctx: Context, its_ports: Sequence[Port], *, static: bool = False) -> li
                 network_id=network.id,
                 mac_address=port.mac_address,
                 mtu=network.mtu,
-                domain=network.dns_domain.removesuffix(".") or str(ctx.setup.dns_domain),
+                domain=dhcp_fields.domain_of(ctx, network.dns_domain),
                 metric=_METRICS[ranked.index(port)] if several else None,
                 assignments=tuple(_assignments(ctx, port, static, several)),
             )

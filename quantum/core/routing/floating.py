@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import bindparam, select
 
-from quantum.core import addressing, ipam, status
+from quantum.core import addressing, dhcp_fields, ipam, status
 from quantum.core.access import SERVER, Who
 from quantum.core.addressing import Wish
 from quantum.core.context import Context
@@ -67,6 +67,7 @@ class FloatingIps(OwnedResource[FloatingIp]):
         editable("fixed_ip_address", Nullable(Ip())),
         Field("router_id", Nullable(Uuid())),
         Field("port_details", Nullable(Dictionary())),
+        *dhcp_fields.FLOATING_IP_FIELDS,
         Field("status", Choice(("ACTIVE", "DOWN"))),
         Field("status_reason", Text(status.MAX_REASON)),
     )

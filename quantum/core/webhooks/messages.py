@@ -20,7 +20,7 @@ from quantum.model import Change, Event
 _WINDOW = 2000  # Changes in one look, so that a subscriber that is far behind takes its turn.
 _BATCH = 50
 # A read looks these up elsewhere.
-_NOT_LOGGED = {"source_addresses", "port_details", "security_group_rules"}
+_NOT_LOGGED = {"source_addresses", "port_details", "dns_assignment", "security_group_rules"}
 _BY_NAME = {resource.name: resource for resource in RESOURCES}
 _decode = msgspec.json.Decoder(Event).decode
 _MENTIONING = (
