@@ -152,6 +152,7 @@ def _with_cidr(ctx: Context, values: Values) -> Values:
         "Give a cidr, a subnetpool_id or use_default_subnetpool": not (
             cidr or pool_id or by_default
         ),
+        "gateway_ip needs a cidr. Give one": values.get("gateway_ip") and not cidr,
         "allocation_pools need a cidr. Give one": "allocation_pools" in values and not cidr,
     }
     if fault := next((text for text, holds in faults.items() if holds), None):

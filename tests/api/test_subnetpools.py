@@ -85,7 +85,8 @@ def test_a_bad_request_for_a_subnet_is_refused(common):
         ({"ip_version": 6}, (400, "BadRequest")),
         ({"subnetpool_id": None}, (400, "BadRequest")),
         ({"subnetpool_id": on["network_id"]}, (404, "SubnetPoolNotFound")),
-        ({"gateway_ip": "10.0.0.0"}, (400, "InvalidInput")),
+        ({"gateway_ip": "10.0.0.0", "cidr": "10.0.0.0/24"}, (400, "InvalidInput")),
+        ({"gateway_ip": "10.0.200.1"}, (400, "BadRequest")),
     ]:
         assert common.http("POST", "/v2.0/subnets", {"subnet": on | fields}).error == error, fields
     subnet = common.api.create("subnet", on)
