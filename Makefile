@@ -30,8 +30,9 @@ test: setup ## lint, then the three stages below
 	@echo 'Running test-linuxbridge and test-kernel-ovs together. Each prints when it ends.'
 	@$(MAKE) --jobs=2 --output-sync=target test-linuxbridge test-kernel-ovs
 
+# Four at a time even on two cores, as packet tests spend much of their time waiting.
 test-native: setup ## every test, with Open vSwitch on its userspace datapath
-	scripts/as-root.sh $(BIN)/pytest -n auto --maxprocesses 4 --datapath=netdev $(ARGS)
+	scripts/as-root.sh $(BIN)/pytest -n 4 --datapath=netdev $(ARGS)
 
 test-linuxbridge: setup ## the packet tests on Linux bridges
 	scripts/as-root.sh $(WIRE) -m "wire and not vlans" --switch linuxbridge $(ARGS)
