@@ -8,8 +8,9 @@ import hashlib
 
 from msgspec import Struct
 
+from quantum.model.filters import link_local
 from quantum_agents.announcements import announce
-from quantum_agents.layouts import Device, Table, link_local
+from quantum_agents.layouts import Device, Table
 from quantum_agents.spaces import Space
 
 

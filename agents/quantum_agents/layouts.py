@@ -1,7 +1,6 @@
 """What a network namespace should hold, and the commands that bring it there. No I/O."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from ipaddress import IPv6Address
 from typing import Literal
 
 from msgspec import Struct
@@ -92,13 +91,6 @@ class Found(Struct, kw_only=True):
     routes: set[Route]
     marks: set[tuple[int, int]]
     """The IP version and mark of each routing rule."""
-
-
-def link_local(mac_address: str) -> str:
-    """The IPv6 address that a device with this MAC would give itself."""
-    mac = bytes.fromhex(mac_address.replace(":", ""))
-    identifier = bytes([mac[0] ^ 2]) + mac[1:3] + b"\xff\xfe" + mac[3:]
-    return str(IPv6Address(b"\xfe\x80" + bytes(6) + identifier))
 
 
 def device_commands(layout: Layout, found: Found) -> Iterator[str]:

@@ -22,9 +22,12 @@ from quantum.model.filters import (
     member,
 )
 from quantum.model.hoststate import DhcpService, HostState
+from quantum.model.resources import tap_name
 from quantum.model.verdicts import Packet, judge
 from quantum_agents.filters import filter_of
+from quantum_agents.reconciler import Reconciler
 from quantum_agents.service import delta
+from quantum_agents.switch import Changes, Device, Fabric, Outcome, Plan, SwitchUnavailable
 from tests.agent import samples
 
 MAC, VIRTUAL_MAC, OTHER_MAC = "fa:16:3e:00:00:01", "00:00:5e:00:01:07", "fa:16:3e:00:00:99"
@@ -213,3 +216,50 @@ def test_one_more_member_copies_little_of_a_large_group():
     assert (many[0].key in after.members, many[1].key in after.members) == (True, False)
     assert (many[0].key in before.members, many[1].key in before.members) == (False, True)
     assert peak < 100_000  # A copy of the whole takes 600,000.
+
+
+class Recorder:
+    """A switch with one tap, that fails when it is told to."""
+
+    network_types = frozenset({"vlan"})
+
+    def __init__(self):
+        self.plans, self.fails = [], False
+
+    def observe(self):
+        tap = Device(name=tap_name(PORT.id))
+        return Changes(devices={} if self.plans else {tap.name: tap})
+
+    def apply(self, plan):
+        self.plans.append(plan)
+        if self.fails:
+            raise SwitchUnavailable("It is away.")
+        return Outcome(wired=set(plan.devices), failures={}, fabric=Fabric())
+
+
+def test_a_switch_gets_a_ports_groups_with_it_and_then_only_changes():
+    switch, state = Recorder(), HostState()
+    reconciler = Reconciler(switch)
+
+    def plan_after(update):
+        nonlocal state
+        state = state.updated(update)
+        reconciler.want(state, update)
+        reconciler.step()
+        return switch.plans[-1]
+
+    group = Group(id="a", rules=(replace(EVERYTHING[0], remote_group="r"),))
+    first, second = (member("r", samples.uuid(n), ["10.0.0.1"]) for n in (1, 2))
+    whole = samples.update(complete=True, networks=[samples.network()], ports=[PORT])
+    plan = plan_after(replace(whole, groups=(group,), members=(first,)))
+    assert plan.devices[tap_name(PORT.id)].filter.sources == FILTER.sources
+    assert (plan.groups, plan.members) == ({"a": group}, {first.key: first})
+    plan = plan_after(replace(samples.update(), members=(second,)))
+    assert plan == Plan(networks=None, devices={}, members={second.key: second})
+
+    switch.fails = True
+    with pytest.raises(SwitchUnavailable):
+        plan_after(replace(samples.update(), removed_members=(first.key,)))
+    switch.fails = False
+    plan = plan_after(samples.update())
+    assert (plan.groups, plan.members) == ({"a": group}, {first.key: None, second.key: second})

@@ -5,10 +5,11 @@ from ipaddress import ip_network
 
 from msgspec import Struct
 
+from quantum.model.filters import link_local
 from quantum.model.hostrouter import HostRouter
 from quantum.model.hoststate import HostNetwork, HostPort, HostState, HostSubnet
 from quantum_agents.gateway.rules import OUT
-from quantum_agents.layouts import Device, Route, link_local
+from quantum_agents.layouts import Device, Route
 from quantum_agents.service import Leg, leg_name
 
 ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
