@@ -241,14 +241,16 @@ class Lab:
         protocol: str | None = None,
         ports: tuple[int, int] | None = None,
         sources: Iterable[str] = ("0.0.0.0/0", "::/0"),
+        project_id: str = "admin",
     ) -> None:
-        """Let these connections in to every guest that has the default security group."""
-        (group,) = self.api.list("security_group", name="default", project_id="admin")
+        """Let these connections in to every guest that has a project's default security group."""
+        (group,) = self.api.list("security_group", name="default", project_id=project_id)
         low, high = ports or (None, None)
         for source in sources:
             with suppress(SecurityGroupRuleExists):
                 self.api.create(
                     "security_group_rule",
+                    project_id=project_id,
                     security_group_id=group["id"],
                     direction="ingress",
                     ethertype="IPv6" if ":" in source else "IPv4",

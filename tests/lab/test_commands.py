@@ -88,6 +88,9 @@ def test_a_boot_that_fails_says_why_and_is_undone(lab, user):
         (["network", "blue", "10.0.0.0/24", "nonsense"], "nonsense"),
         (["router", "red", "rde"], "no network 'rde'"),
         (["expose", "wbe"], "Did you mean 'web'?"),
+        (["allow", "tcp", "22-"], "like 22 or 8000-8080"),
+        (["allow", "icmp", "8"], "Only tcp, udp and sctp have ports"),
+        (["allow", "tcp", "--from", "nonsense"], "nonsense"),
         (["up"], "already up"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
@@ -97,6 +100,18 @@ def test_a_mistake_is_named_and_changes_nothing(lab, user, web, words, message):
     assert lab.guests == [web]
     assert web.running
     assert len(guest_ports(lab)) == len(lab.api.list("network")) == 1
+
+
+def test_allow_adds_its_rules_to_the_default_group_once(lab, user):
+    for _ in range(2):
+        user.run("allow", "udp", "5000-5010")
+    rules = lab.api.list("security_group_rule", protocol="udp")
+    for rule in rules:
+        lab.api.delete("security_group_rule", rule["id"])
+    assert sorted((r["ethertype"], r["port_range_min"], r["port_range_max"]) for r in rules) == [
+        ("IPv4", 5000, 5010),
+        ("IPv6", 5000, 5010),
+    ]
 
 
 def test_router_takes_a_mode_and_a_failed_one_is_undone(lab, user, web):

@@ -68,9 +68,9 @@ class Session:
             self._client.connect((address or server.address, port))
             self._server = undo.enter_context(listener.accept()[0])
 
-    def works(self, size=8):
+    def works(self, size=8, *, server_first=False):
         """Whether data gets there and back."""
-        ends = self._client, self._server
+        ends = (self._server, self._client) if server_first else (self._client, self._server)
         return all(_carries(*way, size, 10) for way in (ends, ends[::-1]))
 
     def stops(self):
@@ -252,12 +252,13 @@ def test_a_moved_guest_keeps_its_connections_and_its_filter(lab, undo):
     both = group(lab)
     allow(lab, both, "tcp", 22)
     mover, peer = (boot(lab, network, lab.hosts[n], both) for n in (0, 2))
+    boot(lab, network, mover.host)  # So that the host keeps the network, and what it has tracked.
     sessions = Session(undo, peer, mover, 22), Session(undo, mover, peer, 22)
-    for host in (1, 0, 2):  # Away, back to where its connections were once seen, and to its peer.
-        assert all(each.works(1 << 19) for each in sessions)
+    # Away, back to where its connections were once seen, away again, and to its peer.
+    for host, server_first in ((1, True), (0, False), (1, False), (2, True)):
         mover.move(lab.hosts[host])
-    assert all(each.works() for each in sessions)
-    assert not ping(peer, mover.address, seconds=1)
+        assert all(each.works(1 << 20, server_first=server_first) for each in sessions)
+        assert not tcp(peer, mover, mover.address, seconds=0.2)
 
 
 def test_routed_connections_pass_though_each_way_takes_another_router(lab):
@@ -327,3 +328,18 @@ def test_nothing_passes_before_the_filter_is_in_or_while_it_is_flushed(lab, undo
         host.agent.signal(signal.SIGCONT)
         wait_for(lambda: attempt() or arrivals(peer, tap, [ssh])[0], "the filter to come back")
         assert arrivals(peer, tap, [ssh, telnet]) == [True, False]
+
+
+def test_a_hosts_other_firewall_neither_translates_nor_tracks_guests(lab, undo):
+    host = lab.hosts[0]
+    network = lab.network("10.0.0.0/24", subnet=STATIC)
+    client, server = (lab.guest(network, each, static=True) for each in lab.hosts[:2])
+    theirs = """table ip theirs {
+        chain arriving { type nat hook prerouting priority dstnat; tcp dport 22 dnat to 10.0.0.99; }
+        chain leaving { type nat hook postrouting priority srcnat; tcp dport 22 snat to 10.0.0.98; }
+    }
+    """
+    host.run("nft", "-f", "-", input=theirs)
+    undo.callback(host.run, "nft", "delete table ip theirs")
+    assert Session(undo, client, server, 22).works()
+    assert "dport=22 " not in host.run("conntrack", "-L", "-w", "0").stdout

@@ -169,6 +169,7 @@ def test_projects_with_one_cidr_meet_only_at_their_floating_ips(each_lab):
     for project, last in (("red", 7), ("blue", 8)):
         network = lab.network("10.1.0.0/24", project_id=project, subnet={"project_id": project})
         router = gateways.router(lab, network, project_id=project)
+        lab.allow(project_id=project)
         for host, address in ((host1, "10.1.0.5"), (host2, f"10.1.0.{last}")):
             port = lab.port(network, project_id=project, fixed_ips=[{"ip_address": address}])
             guests.append(lab.guest(port, host, static=True))
@@ -219,6 +220,8 @@ def test_a_routers_settings_show_in_its_packets(each_lab, mode):
         assert seen_as(guest, outside, outside.beyond) == guest.address
         assert seen_as(outside, guest, guest.address) == outside.address
 
+    pairs = [{"ip_address": "10.3.0.0/24"}, {"ip_address": "10.2.0.10"}]
+    lab.api.update("port", far.port_id, allowed_address_pairs=pairs)
     far.ip("address add 10.3.0.1/32 dev lo")
     far.ip("address add 10.2.0.10/24 dev eth0")
     routes = [{"destination": "10.3.0.0/24", "nexthop": hop} for hop in ("10.2.0.10", far.address)]

@@ -63,7 +63,8 @@ def test_with_no_router_each_guest_learns_who_it_is_and_poses_as_no_other(each_l
     lab, host = each_lab, each_lab.hosts[0]
     bare = {"gateway_ip": None}
     red, blue = (make("10.0.0.0/24", subnet=bare) for make in (lab.trunk_network, lab.network))
-    web, db = lab.guest(red, host, "web"), lab.guest(red, host, "db")
+    web = lab.guest(red, host, "web")
+    db = lab.guest(lab.port(red, device_id="db", port_security_enabled=False), host, "db")
     distant = lab.trunk_guest(red, "distant")
     twin = lab.guest(blue, lab.hosts[1], "twin")
     assert twin.address == web.address

@@ -158,7 +158,7 @@ def _empty(lab):
     flat = api.list("network", **{"provider:network_type": "flat"})
     _delete_all(api, "network", "subnetpool", "cluster")
     for group in api.list("security_group"):
-        if group["name"] != "default":
+        if (group["name"], group["project_id"]) != ("default", "admin"):
             api.delete("security_group", group["id"])
     for network in flat:
         wait_for(partial(_is_free, api, network), "the hosts to let go of a flat network")

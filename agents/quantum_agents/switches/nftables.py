@@ -37,6 +37,11 @@ class Table:
         """Whether the kernel is known to have what was last committed."""
         return self._rules is not None
 
+    @property
+    def pending(self) -> bool:
+        """Whether any element has been put or taken since."""
+        return bool(self._was_there)
+
     def put(self, owner: Hashable, elements: Iterable[Element]) -> None:
         """Replace what an owner needs. An element stays for as long as any owner needs it."""
         old, new = self._owned.pop(owner, frozenset()), frozenset(elements)

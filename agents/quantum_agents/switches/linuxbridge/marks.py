@@ -6,6 +6,8 @@ UNJUDGED = f"meta mark & 0xfe000000 == {_PROFILE:#x}"
 """Matches a port's mark or a profile's. Only a verdict to pass takes those off."""
 OPENER = 0x0300_0000
 """With a port's mark, it gives by exclusive or the mark of the connections that the port opened."""
+RESUMED = 0x0071_7401
+"""Of a connection that conntrack first met at a reply, and so has the wrong way round."""
 CLEARED = 0x7300_0000
 """Of a frame that the gate has seen all the way through."""
 

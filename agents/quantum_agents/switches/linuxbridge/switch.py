@@ -6,7 +6,9 @@ a new port none until it is admitted, which holds even if the gate is flushed.
 
 import errno
 import logging
+import math
 import select
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,8 @@ from quantum_agents.switches.tunnels import Tunnels
 
 log = logging.getLogger(__name__)
 
+_RESUMING_SECONDS = 300  # TCP sends again at least every two minutes.
+
 
 class LinuxBridge(Switch):
     """A Linux bridge for each segment."""
@@ -52,6 +56,8 @@ class LinuxBridge(Switch):
         self._filter = Filter()
         self._filtered: dict[str, tuple[str, PortFilter]] = {}
         """Each filtered device's bridge and filter."""
+        self._newcomers: dict[str, float] = {}
+        """When each device that is a moving guest's, or lately was, stops counting as one."""
         self._obstacle = ""
         """Why this kernel can enforce no filter."""
         self._seen: dict[str, Link] = {}
@@ -79,6 +85,10 @@ class LinuxBridge(Switch):
 
     def audit(self) -> None:
         self._audit_rules()
+        settled = [name for name, end in self._newcomers.items() if end < time.monotonic()]
+        for name in settled:
+            del self._newcomers[name]
+            self._filter.welcome(name, None)
         if self._obstacle:
             self._obstacle = tracking.obstacle()
         self._tunnels.audit()
@@ -104,7 +114,7 @@ class LinuxBridge(Switch):
             elif self._seen.pop(name, None):
                 devices[name] = None
         fabric = self._tunnels.damaged or self._firewalls.changed or not self._gate.raised
-        fabric |= not (self._obstacle or self._filter.raised)
+        fabric |= not self._obstacle and (not self._filter.raised or self._filter.pending)
         fabric |= any(map(self._local.concerns_fabric, changed))
         return Changes(devices=devices, fabric=fabric or any(map(self._tunnels.concerns, changed)))
 
@@ -174,6 +184,11 @@ class LinuxBridge(Switch):
             if not (wiring.resident or name in self._filtered):
                 beside = (port for at, port in self._filtered.values() if at == site.bridge)
                 tracking.forget(self._filter.zones[site.bridge], wiring.filter, beside)
+            if not wiring.resident:
+                self._newcomers[name] = math.inf
+            elif self._newcomers.get(name) == math.inf:
+                self._newcomers[name] = time.monotonic() + _RESUMING_SECONDS
+            self._filter.welcome(name, mark if name in self._newcomers else None)
             self._filtered[name] = site.bridge, wiring.filter
             self._filter.open(name, mark, wiring.filter, site.bridge)
         else:
@@ -181,7 +196,9 @@ class LinuxBridge(Switch):
 
     def _unfilter(self, name: str) -> None:
         self._filter.close(name)
+        self._filter.welcome(name, None)
         self._filtered.pop(name, None)
+        self._newcomers.pop(name, None)
 
     def _unhooked(self, changed: list[Link]) -> set[int]:
         """Bridges that someone has taken out of br_netfilter's sight."""

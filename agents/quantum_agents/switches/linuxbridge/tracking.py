@@ -46,7 +46,7 @@ def forget(zone: int, arriving: PortFilter, beside: Iterable[PortFilter]) -> Non
     local = {address for port in beside for address in _addresses(port)}
     try:
         for address in _addresses(arriving):
-            _conntrack("-D", zone, "-d", address, "--mark", "0")
+            _conntrack("-D", zone, "-d", address, "--mark", "0/0xff000000")  # No local opener.
             opened = _conntrack("-L", zone, "-s", address)
             for other in set(re.findall(r"(?m)^.*? dst=(\S+)", opened)) - local:
                 _conntrack("-D", zone, "-s", address, "-d", other)
