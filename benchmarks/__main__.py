@@ -12,6 +12,7 @@ import msgspec
 from benchmarks import report, servers
 from benchmarks.api import ApiBench
 from benchmarks.failover import Outage
+from benchmarks.filters import FilterCost
 from benchmarks.first_packet import FirstPacket
 from benchmarks.measuring import ON_DISK, BenchError, memory_mib
 
@@ -20,7 +21,9 @@ CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantum"
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--only", type=click.Choice(["api", "taps", "failover"]), help="Run just this.")
+@click.option(
+    "--only", type=click.Choice(["api", "taps", "failover", "filters"]), help="Run just this."
+)
 @click.option("--count", type=click.IntRange(1, 1000), default=50, help="Requests in each step.")
 @click.option("--bulks", type=click.IntRange(0, 100), default=10, help="Bulks of 100 ports.")
 @click.option("--taps", type=click.IntRange(1, 400), default=50, help="Taps on each switch.")
@@ -35,7 +38,7 @@ CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantum"
 def main(
     only: str | None, count: int, bulks: int, taps: int, kills: int, peer: Path, write_docs: bool
 ) -> None:
-    """Measure the API beside real Neutron, a new tap's first packet, and a router's failover."""
+    """Measure the API beside real Neutron, a new tap's first packet, failover and filters."""
     if only and write_docs:
         raise click.UsageError("The page holds every benchmark: leave out --only.")
     try:
@@ -44,8 +47,9 @@ def main(
             # The labs go first: they may ask for a password, and the API's part is long.
             packets = _first_packets(taps) if only in (None, "taps") else []
             outages = _outages(kills) if only in (None, "failover") else []
+            filters = _filters() if only in (None, "filters") else []
             api = _api(Path(name), peer, count, bulks) if only in (None, "api") else {}
-        figures = report.render(machine, api, packets, outages)
+        figures = report.render(machine, api, packets, outages, filters)
         click.echo(f"\n{figures}")
         if write_docs:
             report.write_into(CHECKOUT / "docs" / "performance.md", figures)
@@ -85,6 +89,16 @@ def _outages(kills: int) -> list[Outage]:
         module = [sys.executable, "-m", "benchmarks.failover", switch, str(kills)]
         output = subprocess.check_output(["scripts/as-root.sh", *module], cwd=CHECKOUT)
         runs.append(msgspec.json.decode(output, type=Outage))
+    return runs
+
+
+def _filters() -> list[FilterCost]:
+    runs = []
+    for switch in ("ovs", "linuxbridge"):
+        click.echo(f"Measuring security groups on {switch}...", err=True)
+        module = [sys.executable, "-m", "benchmarks.filters", switch]
+        output = subprocess.check_output(["scripts/as-root.sh", *module], cwd=CHECKOUT)
+        runs.append(msgspec.json.decode(output, type=FilterCost))
     return runs
 
 

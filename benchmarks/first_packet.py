@@ -45,17 +45,17 @@ class FirstPacket(msgspec.Struct, frozen=True):
 
 
 def measure(switch: str, taps: int) -> FirstPacket:
-    with _lab(switch) as lab:
+    with temporary_lab(switch) as lab:
         by_agent = _by_agent(lab, taps)
-    with _lab(switch) as lab:
+    with temporary_lab(switch) as lab:
         return FirstPacket(switch, lab.datapath, platform.release(), by_agent, _by_hand(lab, taps))
 
 
 @contextmanager
-def _lab(switch: str) -> Iterator[Lab]:
+def temporary_lab(switch: str, hosts: int = 2) -> Iterator[Lab]:
     with (
         tempfile.TemporaryDirectory(prefix="quantum-bench-", dir=ON_DISK) as folder,
-        Lab.up(Path(folder) / "lab", hosts=2, switch=switch) as lab,
+        Lab.up(Path(folder) / "lab", hosts=hosts, switch=switch) as lab,
     ):
         yield lab
 
@@ -73,22 +73,35 @@ def _by_hand(lab: Lab, taps: int) -> Timing:
     """The least that joins a tap to a VLAN: no event to wait for, no filter and no report."""
     near, far = lab.hosts
     for host in lab.hosts:
-        host.agent.stop()
-        host.run("nft", "flush", "ruleset")
-        _build_bridge(lab, host)
+        strip(lab, host)
+        _build_trunk(lab, host)
     network = lab.network("10.0.0.0/16")
     listener = lab.guest(lab.port(network, far), far, static=True, wait=False)
-    wire = _add_to_ovs if lab.switch == "ovs" else _add_to_linux_bridge
-    far.call(_wire_once, wire, listener.device)
-    return _time_taps(near, [lab.port(network) for _ in range(taps)], listener, wire)
+    add_by_hand(lab, far, listener.device)
+    return _time_taps(near, [lab.port(network) for _ in range(taps)], listener, _wire_for(lab))
 
 
-def _build_bridge(lab: Lab, host: Host) -> None:
+def strip(lab: Lab, host: Host) -> None:
+    """Stop the agent and remove its rules. Open vSwitch is left one bridge, with a NORMAL flow."""
+    host.agent.stop()
+    host.run("nft", "flush", "ruleset")
     if lab.switch == "ovs":
         for bridge in host.run("ovs-vsctl", "list-br").stdout.split():
             host.run("ovs-vsctl", "del-br", bridge)
         datapath = ("set", "bridge", HAND_BRIDGE, f"datapath_type={lab.datapath}")
         host.run("ovs-vsctl", "add-br", HAND_BRIDGE, "--", *datapath)
+
+
+def add_by_hand(lab: Lab, host: Host, device: str) -> None:
+    host.call(_wire_once, _wire_for(lab), device)
+
+
+def _wire_for(lab: Lab) -> Wire:
+    return _add_to_ovs if lab.switch == "ovs" else _add_to_linux_bridge
+
+
+def _build_trunk(lab: Lab, host: Host) -> None:
+    if lab.switch == "ovs":
         host.run("ovs-vsctl", "add-port", HAND_BRIDGE, UPLINK)
     else:
         host.run("ip", "link", "add", HAND_BRIDGE, "up", "type", "bridge")
@@ -121,7 +134,7 @@ def _time_taps(host: Host, ports: list[Json], listener: Guest, wire: Wire) -> Ti
             # A socket of its own, so that a straggler from the last tap cannot stop this clock.
             ear = stack.enter_context(listener.socket(socket.AF_INET, socket.SOCK_DGRAM))
             ear.bind((listener.address, 0))
-            frame = _udp_frame(port, listener.mac, *ear.getsockname())
+            frame = udp_frame(port, listener.mac, *ear.getsockname())
             time.sleep(REST_SECONDS)
             name = tap_name(port["id"])
             seconds.append(host.call(_time_one_tap, stack, name, wire, frame, ear))
@@ -147,7 +160,7 @@ def _time_one_tap(
     raise BenchError(f"No frame from {name} arrived in {GIVE_UP_SECONDS} s.")
 
 
-def _udp_frame(port: Json, mac: str, address: str, udp_port: int) -> bytes:
+def udp_frame(port: Json, mac: str, address: str, udp_port: int) -> bytes:
     """An empty datagram from the port's own addresses. It is made here so that no ARP is needed."""
     addresses = socket.inet_aton(port["fixed_ips"][0]["ip_address"]) + socket.inet_aton(address)
     start = struct.pack("!BBHIBB", 0x45, 0, 28, 0, 64, socket.IPPROTO_UDP)

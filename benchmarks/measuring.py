@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 import statistics
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -45,6 +47,17 @@ def memory_mib(roots: Iterable[int]) -> float:
     """Resident memory of these processes and their descendants. Shared pages count each time."""
     pages = sum(int(fields[21]) for fields in _family(roots).values())
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def first_process(beside: Path) -> int:
+    """Our id for the first process of another's pid namespace, given that one's folder in /proc."""
+    namespace = (beside / "ns/pid").readlink()
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            inside = (path / "ns/pid").readlink() == namespace
+            if inside and re.search(r"^NSpid:.*\t1$", (path / "status").read_text(), re.MULTILINE):
+                return int(path.name)
+    raise BenchError("The host's processes have ended.")
 
 
 def _family(roots: Iterable[int]) -> dict[int, list[str]]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.api import CREATE_PORT, Result
 from benchmarks.failover import Outage
+from benchmarks.filters import LARGE, SMALL, FilterCost
 from benchmarks.first_packet import FirstPacket
 from benchmarks.measuring import BenchError, Timing
 
@@ -17,6 +18,8 @@ PEER = "Neutron"
 CREATE_PORT_RATIO = 30
 FIRST_PACKET_MS = 100
 FAILOVER_MS = 1000
+FILTERED_SHARE = 0.8
+JOIN_RATIO = 1.5
 BEGIN, END = "<!-- figures: written by make bench -->", "<!-- end of figures -->"
 
 
@@ -26,10 +29,14 @@ class ApiRun(NamedTuple):
 
 
 def render(
-    machine: str, api: Mapping[str, ApiRun], taps: Sequence[FirstPacket], outages: Sequence[Outage]
+    machine: str,
+    api: Mapping[str, ApiRun],
+    taps: Sequence[FirstPacket],
+    outages: Sequence[Outage],
+    filters: Sequence[FilterCost],
 ) -> str:
     """`api` has a run for `PEER` and for each of Quantum's databases, or none at all."""
-    parts = [machine, _targets(api, taps, outages)]
+    parts = [machine, _targets(api, taps, outages, filters)]
     if api:
         parts += ["API: median ms, and how many times faster than Neutron.", _latencies(api)]
         parts += ["API: p99 ms / requests a second / CPU ms a request.", _costs(api)]
@@ -37,6 +44,9 @@ def render(
         parts += ["A new tap's first packet, in ms.", _first_packets(taps)]
     if outages:
         parts += ["Failover: how long traffic stops, in ms.", _outages(outages)]
+    if filters:
+        parts += ["TCP between two guests of a host, in Mbit/s.", _streams(filters)]
+        parts += ["A port joins a remote group: what it costs a host, in ms.", _joins(filters)]
     return "\n\n".join(parts)
 
 
@@ -74,7 +84,10 @@ def _disk_sync(folder: Path) -> Timing:
 
 
 def _targets(
-    api: Mapping[str, ApiRun], taps: Sequence[FirstPacket], outages: Sequence[Outage]
+    api: Mapping[str, ApiRun],
+    taps: Sequence[FirstPacket],
+    outages: Sequence[Outage],
+    filters: Sequence[FilterCost],
 ) -> str:
     rows = []
     for name in _ours(api):
@@ -91,6 +104,15 @@ def _targets(
         worst, target = outage.longest_ms, f"under {FAILOVER_MS:,} ms, longest"
         verdict = _verdict(worst < FAILOVER_MS)
         rows.append([f"Failover, {_label(outage)}", target, f"{_number(worst)} ms", verdict])
+    for cost in filters:
+        share, target = cost.tcp.one_filter / cost.tcp.bare, f"{FILTERED_SHARE:.0%} of bare"
+        verdict = _verdict(share >= FILTERED_SHARE)
+        rows.append([f"Filtered TCP, {_label(cost)}", target, f"{share:.0%}", verdict])
+    for cost in filters:
+        ratio = cost.large.cpu_ms / cost.small.cpu_ms
+        what, target = f"Join a group of {LARGE:,}", f"at most {JOIN_RATIO}x one of {SMALL}"
+        verdict = _verdict(ratio <= JOIN_RATIO)
+        rows.append([f"{what}, {_label(cost)}", target, f"{ratio:.2f}x", verdict])
     return _table(["What", "Target", "Measured", "Verdict"], rows)
 
 
@@ -132,6 +154,27 @@ def _outages(outages: Sequence[Outage]) -> str:
     return _table(["Switch", "Kills", "Host dies: median", "longest", "Returns: longest"], rows)
 
 
+def _streams(filters: Sequence[FilterCost]) -> str:
+    linux = next(run.tcp.bare for run in filters if run.switch == "linuxbridge")
+    rows = []
+    for run in filters:
+        tcp = run.tcp
+        figures = (tcp.bare, tcp.one_filter, tcp.two_filters)
+        rows.append([_label(run), *map(_number, figures), f"{tcp.one_filter / linux:.0%}"])
+    header = ["Switch", "Bare", "One filtered", "Both filtered", "One, of a bare Linux bridge"]
+    return _table(header, rows)
+
+
+def _joins(filters: Sequence[FilterCost]) -> str:
+    rows = []
+    for run in filters:
+        both = (run.small, run.large)
+        figures = (*(join.cpu_ms for join in both), *(join.until_heard.median_ms for join in both))
+        rows.append([_label(run), *map(_number, figures)])
+    sizes = (f"{what}: {size:,}" for what in ("CPU", "Until let in") for size in (SMALL, LARGE))
+    return _table(["Switch", *sizes], rows)
+
+
 def _ours(api: Mapping[str, ApiRun]) -> list[str]:
     return [name for name in api if name != PEER]
 
@@ -140,7 +183,7 @@ def _ratio(api: Mapping[str, ApiRun], name: str, step: str) -> float:
     return api[PEER].steps[step].timing.median_ms / api[name].steps[step].timing.median_ms
 
 
-def _label(run: FirstPacket | Outage) -> str:
+def _label(run: FirstPacket | Outage | FilterCost) -> str:
     datapath = {"netdev": ", userspace datapath", "system": ", kernel datapath", None: ""}
     guest = "" if run.kernel == platform.release() else f", in user-mode Linux {run.kernel}"
     return f"{run.switch}{datapath[run.datapath]}{guest}"
