@@ -16,6 +16,7 @@ import pytest
 from quantum.errors import VlanIdInUse
 from quantum.lab.probes import Stream, ping
 from quantum.model.resources import tap_name
+from quantum_agents.switches.ovs.tables import TRANSIENT
 from tests.agent.devices import (
     apart,
     attach,
@@ -38,7 +39,8 @@ def wiring(lab, host):
         return found
     flows = host.run("ovs-ofctl", "--no-stats", "dump-flows", "br-int").stdout.splitlines()
     rows = host.run("ovs-vsctl", "list-ports", "br-int").stdout
-    return found, rows, sorted(flow for flow in flows if "table=31, " not in flow)
+    passing = tuple(f"table={table}, " for table in TRANSIENT)
+    return found, rows, sorted(flow for flow in flows if not any(t in flow for t in passing))
 
 
 def logged(part, text):

@@ -6,11 +6,13 @@ import struct
 from pathlib import Path
 
 from quantum_agents.switches import programs
-from quantum_agents.switches.ovs.pipeline import CLASSIFY, LEARNED, Layout
+from quantum_agents.switches.ovs.layout import Layout
+from quantum_agents.switches.ovs.tables import TRANSIENT, Flows
 
 log = logging.getLogger(__name__)
 
 _OPTIONS = ("--protocols=OpenFlow14", "--no-names")
+_NO_DAMAGE = tuple(f"-table={table} " for table in TRANSIENT)
 _HEADER = struct.Struct("!BBHI")  # Version, type, length, transaction.
 _VERSION, _HELLO, _ECHO_REQUEST, _ECHO_REPLY = 5, 0, 2, 3  # OpenFlow 1.4, the first with bundles.
 
@@ -54,7 +56,7 @@ class OpenFlow:
         in_step, self.in_step = self.in_step, False
         if not in_step:
             if self._differ(layout):
-                self._ofctl("--bundle", "replace-flows", text=_text(layout))
+                self._ofctl("--bundle", "replace-flows", text=_text(layout.flows))
         elif changes:
             lines = (
                 f"add {match},actions={actions}\n" if actions else f"delete_strict {match}\n"
@@ -63,9 +65,13 @@ class OpenFlow:
             self._ofctl("--bundle", "add-flows", text="".join(lines))
         self.in_step = True
 
-    def inject(self, port: int, frame: bytes) -> None:
-        """Put a frame through the flows, as if a port had sent it."""
-        packet = f"in_port={port} packet={frame.hex()} actions=resubmit(,{CLASSIFY})"
+    def add_transient(self, flows: Flows) -> None:
+        if flows:
+            self._ofctl("--bundle", "add-flows", text=_text(flows))
+
+    def inject(self, port: int, frame: bytes, actions: str) -> None:
+        """Put a frame through some actions, as if a port had sent it."""
+        packet = f"in_port={port} packet={frame.hex()} actions={actions}"
         programs.run("ovs-ofctl", *_OPTIONS, "packet-out", f"unix:{self._path}", packet)
 
     def programmed(self) -> bool:
@@ -83,8 +89,8 @@ class OpenFlow:
             self.in_step = in_step
 
     def _differ(self, layout: Layout) -> bool:
-        lines = self._ofctl("diff-flows", text=_text(layout), fine=(0, 2)).splitlines()
-        return any(not line.startswith(f"-table={LEARNED} ") for line in lines)
+        lines = self._ofctl("diff-flows", text=_text(layout.flows), fine=(0, 2)).splitlines()
+        return any(not line.startswith(_NO_DAMAGE) for line in lines)
 
     def _ofctl(self, *command: str, text: str, fine: tuple[int, ...] = (0,)) -> str:
         target = f"unix:{self._path}"
@@ -103,5 +109,5 @@ class OpenFlow:
             self._heard = self._heard[max(length, _HEADER.size) :]
 
 
-def _text(layout: Layout) -> str:
-    return "".join(f"{match},actions={actions}\n" for match, actions in layout.flows.items())
+def _text(flows: Flows) -> str:
+    return "".join(f"{match},actions={actions}\n" for match, actions in flows.items())

@@ -36,10 +36,12 @@ from quantum_agents.switches.firewalls import Firewalls
 from quantum_agents.switches.links import Link, LinkError
 from quantum_agents.switches.local import Local, bridge_name, is_own, metadata_addresses
 from quantum_agents.switches.nftables import Table
-from quantum_agents.switches.ovs import offload, pipeline
+from quantum_agents.switches.ovs import offload, pipeline, tracking
 from quantum_agents.switches.ovs.database import Attachment, Database, Interface, Refused
+from quantum_agents.switches.ovs.layout import Layout
 from quantum_agents.switches.ovs.openflow import OpenFlow
 from quantum_agents.switches.ovs.patches import Patches, patch_name
+from quantum_agents.switches.ovs.tables import Flows
 from quantum_agents.switches.shield import PORT_GROUP
 from quantum_agents.switches.tunnels import Tunnels
 
@@ -76,6 +78,7 @@ class OpenVSwitch(Switch):
 
     settings: Settings
     network_types = frozenset({"flat", "vlan", "vxlan"})
+    filters = True
 
     def __init__(
         self, settings: Settings, uplinks: Mapping[str, str], tunnel_address: str = ""
@@ -86,10 +89,11 @@ class OpenVSwitch(Switch):
         self._links = self._local.links
         self._shield = Table("inet", "quantum_shield", _SHIELD)
         self._tunnels = Tunnels(self._local, tunnel_address)
-        self._patches = Patches(self._local, userspace=settings.datapath_type == "netdev")
+        self._userspace = settings.datapath_type == "netdev"
+        self._patches = Patches(self._local, userspace=self._userspace)
         self._database = Database(settings.run_dir / "db.sock", self._bridge)
         self._openflow = OpenFlow(settings.run_dir / f"{self._bridge}.mgmt")
-        self._layout = pipeline.Layout()
+        self._layout = Layout(userspace=self._userspace)
         self._known: set[str] = set()
         self._numbers: dict[str, int] = {}
         """The port number that each guest device's flows name."""
@@ -144,6 +148,8 @@ class OpenVSwitch(Switch):
     def apply(self, plan: Plan) -> Outcome:
         self._shield.commit()
         self._tunnels.note(plan.peers)
+        self._layout.set_groups(plan.groups)
+        self._layout.set_members(plan.members)
         attachments: dict[str, Attachment | None] = {}
         fabric = None if plan.networks is None else self._carry(plan.networks, attachments)
         self._tunnels.commit()
@@ -170,7 +176,7 @@ class OpenVSwitch(Switch):
             except LinkError as error:
                 failures[name] = str(error)
         # Flows first: a number must have lost its old ones before a new device is given it.
-        self._openflow.send(self._layout)
+        self._send_flows()
         # A guest speaks as soon as it has a carrier, and would wait a second to repeat itself.
         for link in ready:
             try:
@@ -184,7 +190,19 @@ class OpenVSwitch(Switch):
         return Outcome(wired=wired, failures=failures, fabric=fabric)
 
     def announce(self, device: str, wiring: Wiring) -> None:
-        self._openflow.inject(self._numbers[device], frames.announcement(wiring.mac_address))
+        number, frame = self._numbers[device], frames.announcement(wiring.mac_address)
+        self._openflow.add_transient(tracking.resuming(number, wiring))
+        self._openflow.inject(number, frame, pipeline.announcing(wiring))
+
+    def _send_flows(self) -> None:
+        """The userspace tracker loses its connections when ovs-vswitchd loses its flows."""
+        lost = self._userspace and not self._openflow.in_step and not self._openflow.programmed()
+        self._openflow.send(self._layout)
+        resuming: Flows = {}
+        for number, wiring in self._layout.guests.items() if lost else ():
+            if number in self._database.holders:
+                resuming |= tracking.resuming(number, wiring)
+        self._openflow.add_transient(resuming)
 
     def _here(self, name: str) -> Interface | None:
         row = self._database.interfaces.get(name)
@@ -248,7 +266,7 @@ class OpenVSwitch(Switch):
                 if way and way.kind == "bridge":
                     shared.add(way.name)
                     ways[id] = self._patches.ensure(patch_name(network.segment, way), way), fault
-                elif way and way.tunnel and self.settings.datapath_type == "netdev":
+                elif way and way.tunnel and self._userspace:
                     offload.turn_off(way, offload.MERGING)
             except LinkError as error:
                 ways[id] = None, str(error)

@@ -1,0 +1,155 @@
+"""Filters, in the ways that are peculiar to Open vSwitch's two datapaths."""
+
+import os
+import signal
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from quantum.lab.processes import wait_until
+from quantum.model.filters import ICMPV6, SCTP, TCP, UDP
+from quantum.model.resources import tap_name
+from quantum.model.verdicts import Packet
+from tests.agent.devices import BROADCAST
+from tests.agent.test_recovery import logged
+from tests.lab.test_filters import STATIC, allow, boot, group
+from tests.support.packets import arrivals, deliver, encode, fragments
+from tests.support.waiting import wait_for
+
+pytestmark = [pytest.mark.wire, pytest.mark.ovs]
+
+
+@pytest.fixture
+def network(lab):
+    return lab.network("10.0.0.0/24", "fd00::/64", subnet=STATIC, port_security_enabled=True)
+
+
+@pytest.fixture
+def ends(lab, network, host, tap):
+    """Makes taps on one host, whose ports are in these groups."""
+
+    def make(count, *groups, **fields):
+        made = []
+        for _ in range(count):
+            port = lab.port(network, host, security_groups=list(groups), **fields)
+            made.append(end := tap(host, tap_name(port["id"])))
+            end.port_id, end.mac = port["id"], port["mac_address"]
+            end.four, end.six = sorted(fixed["ip_address"] for fixed in port["fixed_ips"])
+        for end in made:
+            lab.wait_for_port(end.port_id, "ACTIVE")
+        return made
+
+    return make
+
+
+def packet(sender, receiver, protocol, source_port, destination_port, version="four"):
+    return Packet(
+        source_mac=sender.mac,
+        source=getattr(sender, version),
+        destination=getattr(receiver, version),
+        protocol=protocol,
+        source_port=source_port,
+        destination_port=destination_port,
+    )
+
+
+@pytest.mark.smoke
+def test_the_datapath_enforces_a_filter(lab, ends):
+    clients, servers = group(lab), group(lab)
+    rules = [
+        allow(lab, servers, protocol, 80, ethertype=ethertype, remote_group_id=clients)
+        for protocol in ("udp", "sctp")
+        for ethertype in ("IPv4", "IPv6")
+    ]
+    # A flood to more guests than the kernel can put work aside for.
+    (client,), (server, *others) = ends(1, clients), ends(12, servers)
+    kinds = [(protocol, version) for protocol in (UDP, SCTP) for version in ("four", "six")]
+    asks = [packet(client, server, protocol, 7, 80, version) for protocol, version in kinds]
+    refused = [replace(each, destination_port=81) for each in asks]
+    refused += [replace(asks[0], protocol=TCP), replace(asks[0], source=others[0].four)]
+    replies = [packet(server, client, UDP, 80, 7, version) for version in ("four", "six")]
+    unasked = [packet(server, client, protocol, 80, 8, version) for protocol, version in kinds]
+    assert wait_until(lambda: all(arrivals(client, server, asks)), 20)
+    assert not any(arrivals(client, server, refused))
+    assert not any(arrivals(others[0], server, [packet(others[0], server, UDP, 7, 80)]))
+    assert all(arrivals(server, client, replies))
+    assert not any(arrivals(server, client, unasked))
+
+    def pieces_heard(whole):
+        mark = os.urandom(8)
+        return mark in deliver(client, server, [*fragments(whole, mark * 200, server.mac, 1400)])
+
+    assert [pieces_heard(each) for each in asks[:2] + refused[:2]] == [True, True, False, False]
+    advertisement = replace(asks[1], protocol=ICMPV6, icmp_type=136, target=others[0].six)
+    own = replace(advertisement, target=client.six, named_mac=client.mac)
+    assert arrivals(client, server, [advertisement, own]) == [False, True]
+
+    to_all = replace(asks[0], destination="10.0.0.255")
+    client.send(encode(to_all, b"welcome!"))
+    unwelcome = encode(replace(to_all, destination_port=81), b"refused!")
+    for heard in (deliver(client, other, [unwelcome]) for other in others):
+        assert (b"welcome!" in heard, b"refused!" in heard) == (True, False)
+
+    lab.api.delete("security_group_rule", rules[0])
+    wait_for(lambda: arrivals(server, client, replies) == [False, True], "one connection to end")
+
+
+def test_sctp_has_replies_only_on_the_ports_of_its_association(lab, ends):
+    (inner,), (outer,) = ends(1, group(lab)), ends(1, port_security_enabled=False)
+    replies = [packet(outer, inner, SCTP, *ports) for ports in ((80, 7), (80, 8), (81, 7))]
+    assert arrivals(inner, outer, [packet(inner, outer, SCTP, 7, 80)]) == [True]
+    wait_for(lambda: arrivals(outer, inner, replies) == [True, False, False], "just the reply")
+
+
+def test_a_guests_own_flooded_packet_still_has_replies(lab, ends):
+    own = group(lab)
+    allow(lab, own, "udp", 80)
+    (inner,), (outer,) = ends(1, own), ends(1, port_security_enabled=False)
+    question = encode(packet(inner, outer, UDP, 7, 80), b"question", BROADCAST)
+    assert b"question" in deliver(inner, outer, [question])
+    assert arrivals(outer, inner, [packet(outer, inner, UDP, 80, 7)]) == [True]
+
+
+def test_a_port_inherits_no_connection_with_its_number(lab, host, ends):
+    def number(end):
+        return host.run("ovs-vsctl", "get", "interface", end.name, "ofport").stdout
+
+    def new_port():
+        host.agent.restart()  # It starts again from the lowest number that is free.
+        return ends(1, shut, fixed_ips=[{"ip_address": a} for a in ("10.0.0.99", "fd00::99")])[0]
+
+    shut, (outer,) = group(lab), ends(1, port_security_enabled=False)
+    first = new_port()
+    zone, reply = number(first), packet(outer, first, UDP, 80, 7)
+    assert arrivals(first, outer, [packet(first, outer, UDP, 7, 80)]) == [True]
+    assert arrivals(outer, first, [reply]) == [True]
+    first.close()
+    lab.api.delete("port", first.port_id)
+    wait_for(lambda: first.name not in host.run("ovs-vsctl", "show").stdout, "the tap to go")
+    second = new_port()
+    assert number(second) == zone
+    assert arrivals(outer, second, [reply]) == [False]
+    assert arrivals(second, outer, [packet(second, outer, UDP, 7, 80)]) == [True]
+    assert arrivals(outer, second, [reply]) == [True]
+
+
+def test_a_download_outlasts_the_loss_of_the_trackers_entries(lab, network, host):
+    """The first to speak afterwards is the server, from which the client allows nothing."""
+    servers = group(lab)
+    allow(lab, servers, "tcp", 80, remote_group_id=(clients := group(lab)))
+    client, server = boot(lab, network, host, clients), boot(lab, network, host, servers)
+    repaired = logged(host.agent, "Something changed the flows")
+    with server.socket() as listener, client.socket() as near:
+        listener.bind((server.address, 80))
+        listener.listen()
+        near.settimeout(30)
+        near.connect(listener.getsockname())
+        with closing(listener.accept()[0]) as far:
+            host.part("ovs-vswitchd").restart(signal.SIGKILL)
+            far.sendall(b"1")
+            assert near.recv(1) == b"1"
+            client.move(lab.hosts[1])
+            far.sendall(b"2")
+            assert near.recv(1) == b"2"
+    assert not repaired()
