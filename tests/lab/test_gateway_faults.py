@@ -133,6 +133,8 @@ def test_the_hosts_own_firewall_is_not_in_the_way(each_lab):
         host.run("nft", "table ip other { chain c { type filter hook forward priority 0; }; }")
         undo.callback(host.run, "nft", "delete table ip other")
         host.run("nft", "chain ip other c { policy drop; }")
+        if lab.switch == "linuxbridge":  # Filtered ports need br_netfilter, and so this remedy.
+            host.run("nft", 'add rule ip other c iifname "qb*" accept')
         assert seen_as(one, outside, outside.beyond) == floating[one]
         assert seen_as(outside, other, floating[other]) == outside.address
 
