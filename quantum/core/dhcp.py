@@ -19,7 +19,7 @@ from quantum.core.facts import Edit, Fact, HostChanged, Move
 from quantum.core.network_hosts import NetworkHost
 from quantum.db import records, tables
 from quantum.db.tables import agents, bindings, networks, ports, subnets
-from quantum.errors import BindingFailed
+from quantum.errors import BindingFailed, ServicePortInUse
 from quantum.model import FixedIp, Network, Port, Segment, Subnet
 from quantum.model.hoststate import DhcpService
 
@@ -64,6 +64,11 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
             case Edit(old=Network() as was, new=Network() as now) if was.segments != now.segments:
                 network_ids.add(now.id)
             case Edit(old=Port(device_owner="network:dhcp") as old, new=new):
+                if isinstance(new, Port) and old.admin_state_up and not new.admin_state_up:
+                    raise ServicePortInUse(
+                        f"Port {old.id} is DHCP's, and cannot be disabled. "
+                        "Set its subnets' enable_dhcp to false instead."
+                    )
                 if not isinstance(new, Port) or _identity(new) != _identity(old):
                     network_ids.add(old.network_id)
                     journal.renew(ctx, old.network_id)

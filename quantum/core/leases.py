@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
 from sqlalchemy import and_, bindparam, exists, or_, select, update
 
 from quantum.core.context import Context
@@ -55,6 +56,13 @@ def note(ctx: Context, host: str, leases: Sequence[Lease]) -> None:
         seconds, lifetime = ctx.tx.seconds - _span(lease.seconds_ago), _span(lease.lifetime)
         at, end = timestamp(seconds), timestamp(seconds + lifetime) if lifetime else None
         ctx.tx.run(_NOTE, reporter=host, **named, at=at, dhcp_asked_at=at, dhcp_expires_at=end)
+
+
+def still_held(old: Port, new: Port) -> Port:
+    """A lease was for a MAC and an address. A port with others has not asked yet."""
+    if new.mac_address == old.mac_address and {*new.fixed_ips} & {*old.fixed_ips}:
+        return new
+    return replace(new, dhcp_asked_at=None, dhcp_expires_at=None)
 
 
 def _span(seconds: float) -> float:

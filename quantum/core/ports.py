@@ -207,6 +207,7 @@ class Ports(OwnedResource[Port]):
             if new := [wish for wish in wishes if wish.ip_address not in held]:
                 _check_use(ctx, NETWORKS.find_row(ctx, port.network_id), new, chooses_mac=False)
             port = _readdressed(ctx, port, wishes)
+        port = leases.still_held(record, port)
         port = security.for_changed(ctx, record, port, values)
         rebinds = wishes is not None or record.port_security_enabled != port.port_security_enabled
         if "host" in values or "profile" in values or (rebinds and port.host):

@@ -60,8 +60,9 @@ def test_the_port_follows_the_subnets_and_goes_with_them(cloud):
     cloud.api.delete("port", port["id"])
     (port,) = dhcp_ports(cloud, network)
     assert [each.id for each in host.catch_up().ports] == [port["id"]]
-    with pytest.raises(ServicePortInUse):
-        cloud.api.update("port", port["id"], {"binding:host_id": "net1"})
+    for change in ({"binding:host_id": "net1"}, {"admin_state_up": False}):
+        with pytest.raises(ServicePortInUse):
+            cloud.api.update("port", port["id"], change)
 
     cloud.api.update("subnet", first, enable_dhcp=False)
     (told,) = host.catch_up().networks
@@ -187,6 +188,10 @@ def test_leases_are_shown_and_listed(cloud):
         assert (found["id"], found["dhcp_state"]) == (port["id"], state)
         assert (found["dhcp_asked_at"] is None) == (state == "never")
         assert found["revision_number"] == port["revision_number"]
+    leased = ports["leased"]["id"]
+    assert cloud.api.update("port", leased, name="same address")["dhcp_state"] == "leased"
+    moved = cloud.api.update("port", leased, fixed_ips=[{"ip_address": "10.0.0.99"}])
+    assert moved["dhcp_state"] == "never"
 
 
 def test_a_network_host_reports_the_leases_of_distant_guests(cloud):
