@@ -187,8 +187,7 @@ def allow(protocol: str, ports: str | None, source: str | None) -> None:
         if protocol not in ("tcp", "udp", "sctp"):
             raise click.UsageError("Only tcp, udp and sctp have ports. Leave PORTS out.")
         span = int(ends[1]), int(ends[2] or ends[1])
-    sources = {} if source is None else {"sources": [source]}
-    _running().allow(None if protocol == "any" else protocol, span, **sources)
+    _running().allow(None if protocol == "any" else protocol, span, source)
 
 
 @lab.command()

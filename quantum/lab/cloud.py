@@ -192,7 +192,9 @@ class Lab:
         if found := self.api.list("network", **_on("public", "flat")):
             return found[0]
         fields = {"router:external": True, "is_default": True, **_on("public", "flat")}
-        network = self.network(name="public", **fields)
+        network = self.api.create(
+            "network", fields, name="public", port_security_enabled=self.filters
+        )
         gateways = (self.outside.address, self.outside.address6)
         for version, cidr, gateway in zip((4, 6), outside.CIDRS, gateways, strict=True):
             subnet = {"ip_version": version, "cidr": cidr, "gateway_ip": gateway}
@@ -240,24 +242,24 @@ class Lab:
         self,
         protocol: str | None = None,
         ports: tuple[int, int] | None = None,
-        sources: Iterable[str] = ("0.0.0.0/0", "::/0"),
+        source: str | None = None,
         project_id: str = "admin",
     ) -> None:
         """Let these connections in to every guest that has a project's default security group."""
         (group,) = self.api.list("security_group", name="default", project_id=project_id)
         low, high = ports or (None, None)
-        for source in sources:
+        for prefix in ("0.0.0.0/0", "::/0") if source is None else (source,):
             with suppress(SecurityGroupRuleExists):
                 self.api.create(
                     "security_group_rule",
                     project_id=project_id,
                     security_group_id=group["id"],
                     direction="ingress",
-                    ethertype="IPv6" if ":" in source else "IPv4",
+                    ethertype="IPv6" if ":" in prefix else "IPv4",
                     protocol=protocol,
                     port_range_min=low,
                     port_range_max=high,
-                    remote_ip_prefix=source,
+                    remote_ip_prefix=prefix,
                 )
 
     def port(self, network: Json, host: Host | None = None, **fields: Any) -> Json:

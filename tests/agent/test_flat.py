@@ -154,6 +154,36 @@ def test_guests_join_the_operators_bridge_which_stays_as_it_was(lab, host, br0, 
     wait_for(lambda: not configurations(lab, host)["strays"], "no stray")
 
 
+def test_a_guest_on_the_operators_bridge_is_filtered(lab, host, br0):
+    network = flat(lab, "10.0.0.0/24")
+    group = lab.api.create("security_group", name="web")["id"]
+    rule = {"direction": "ingress", "protocol": "tcp", "port_range_min": 80, "port_range_max": 80}
+    lab.api.create("security_group_rule", rule, security_group_id=group)
+    near = lab.guest(lab.port(network, security_groups=[group]), host, static=True)
+    far = lab.guest(network, lab.hosts[1], static=True)
+    assert tcp(near, far, far.address)
+    assert tcp(far, near, near.address, port=80)
+    assert tcp(far, host, "10.0.0.254")
+    for stranger in (far, host):
+        assert not tcp(stranger, near, near.address, port=22, seconds=0.3)
+    if lab.switch == "linuxbridge":
+        assert not tcp(near, host, "10.0.0.254", seconds=0.3)
+
+
+@pytest.mark.parametrize("each_lab", ["linuxbridge"], indirect=True)
+def test_a_port_that_the_kernel_cannot_filter_is_down_and_shut(lab, host, undo):
+    network = flat(lab, "10.0.0.0/24")
+    near, far = (lab.guest(network, each, static=True) for each in lab.hosts[:2])
+    host.run("mount", "-t", "tmpfs", "none", "/proc/sys/net/bridge")  # As if it were not loaded.
+    undo.callback(host.run, "umount", "/proc/sys/net/bridge")
+    host.agent.restart()
+    wait_for_reason(lab, near.port_id, "modprobe br_netfilter")
+    assert not ping(near, far.address, seconds=1)
+    undo.close()
+    lab.wait_for_port(near.port_id, "ACTIVE")
+    assert ping(near, far.address)
+
+
 def test_another_firewalls_drop_is_survived_or_named(lab, host, undo):
     network = flat(lab, "10.0.0.0/24")
     near, far = (lab.guest(network, each, static=True) for each in lab.hosts[:2])

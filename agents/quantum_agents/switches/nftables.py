@@ -29,7 +29,7 @@ class Table:
         self._owners: Counter[Element] = Counter()
         self._was_there: dict[Element, bool] = {}
         self._shape: tuple[Mapping[str, str], Chains] = {}, {}
-        self._committed_shape = self._shape
+        self._committed_shape: tuple[Mapping[str, str], Chains] = self._shape
         self._rules: list[str] | None = None
 
     @property

@@ -22,7 +22,7 @@ _OR_ELSE = "or turn the port's security off."
 def obstacle() -> str:
     """Why this kernel can enforce no filter, if it cannot."""
     # Loading the module would show the host's firewall every bridge, so that is not done here.
-    if not Path("/proc/sys/net/bridge").exists():
+    if not Path("/proc/sys/net/bridge/bridge-nf-call-iptables").exists():
         return (
             "This host cannot filter the port without the kernel module br_netfilter. "
             f"Run `modprobe br_netfilter` there, {_OR_ELSE}"
