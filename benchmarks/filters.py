@@ -30,6 +30,7 @@ from quantum.lab.guests import Guest
 SMALL, LARGE = 10, 1000
 ROUNDS, STREAM_SECONDS = 5, 0.4
 JOINS = 30
+AUDITED = 3  # The dearest joins are left out: the agent's periodic audit falls in about so many.
 REST_SECONDS = 0.04  # For the host to finish with one change before the next.
 TCP_PORT, BULK = 5001, 100
 
@@ -144,7 +145,9 @@ def _joins(lab: Lab, network: Json, group: str, size: int, sender: Guest, receiv
             time.sleep(REST_SECONDS)
             cpu.append(cpu_seconds(pids) - used)
             lab.api.delete("port", port["id"])
-    return Join(statistics.mean(cpu[1:]) * 1000, Timing.of(seconds[1:]))
+    # Not the median, as ended programs' time is counted in ticks.
+    usual = sorted(cpu[1:])[:-AUDITED]
+    return Join(statistics.mean(usual) * 1000, Timing.of(seconds[1:]))
 
 
 def _heard(line: socket.socket, frame: bytes, ear: socket.socket, seconds: float) -> bool:
