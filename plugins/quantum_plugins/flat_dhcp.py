@@ -84,6 +84,14 @@ class FlatDhcp(Plugin):
                     raise ValueError(f"{key} needs public_range. Set that too")
             if self.public_gateway and self.public_gateway not in (self.public_range or ()):
                 raise ValueError("public_gateway must be in public_range")
+            if (pool := self.public_pool) and (whole := self.public_range):
+                if not whole[0] < pool.start <= pool.end < whole[-1]:
+                    raise ValueError(f"public_pool must run upwards, within {whole[1]}-{whole[-2]}")
+                if pool.start <= (gateway := self.public_gateway or whole[1]) <= pool.end:
+                    raise ValueError(
+                        f"public_pool holds the gateway, {gateway}. Leave that address out, or "
+                        "set public_gateway"
+                    )
 
     settings: Settings
 

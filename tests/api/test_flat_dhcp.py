@@ -81,7 +81,8 @@ def test_a_later_config_is_applied_or_stops_the_server(cloud):
         (first.replace("203.0.113.", "192.0.2."), "public_range was 203.0.113.0/24"),
         (first + "bridge = br7\n", "bridge was br100"),
         (first + "public_physical_network = out\n", "public_physical_network was public"),
-        (first + "public_gateway = 203.0.113.10\n", "Cannot set up"),
+        (first + "public_gateway = 203.0.113.10\n", "holds the gateway"),
+        (first + "public_gateway = 203.0.113.255\n", "Cannot set up"),
     ]:
         cloud.config = config
         with pytest.raises(ConfigError, match=complaint):
@@ -136,3 +137,17 @@ def test_it_takes_the_default_external_network_and_remakes_what_was_deleted(clou
 def test_a_bad_setting_is_refused_by_name(line):
     with pytest.raises(ConfigError, match=line.split()[0]):
         Config(f"[server]\n{LEAST}{line}").section("flat_dhcp", FlatDhcp.Settings)
+
+
+@pytest.mark.parametrize(
+    ("pool", "words"),
+    [
+        ("192.0.2.1-192.0.2.9", "holds the gateway, 192.0.2.1"),
+        ("192.0.2.9-192.0.2.2", "must run upwards"),
+        ("192.0.2.9-192.0.2.255", "within 192.0.2.1-192.0.2.254"),
+    ],
+)
+def test_a_public_pool_that_does_not_fit_is_refused_in_the_files_own_words(pool, words):
+    text = f"[server]\n{LEAST}public_range = 192.0.2.0/24\npublic_pool = {pool}"
+    with pytest.raises(ConfigError, match=f"public_pool .*{words}"):
+        Config(text).section("flat_dhcp", FlatDhcp.Settings)
