@@ -104,7 +104,7 @@ def test_what_is_refused_leaks_no_address(common):
         assert refusal(new_floating, client, network, guest, **fields) == error, fields
     api.delete("floatingip", chosen["id"])
 
-    for _ in range(20):
+    for _ in range(100):
         api.delete("floatingip", new_floating(api, outside, port)["id"])
     assert len({new_floating(blue, outside)["floating_ip_address"] for _ in range(5)}) == 5
     assert refusal(new_floating, blue, outside) == "IpAddressGenerationFailure"
