@@ -21,6 +21,8 @@ class Who(Enum):
     ADMIN = auto()
     COMPUTE = auto()
     """A compute service, or an admin."""
+    MODE_CHOOSER = auto()
+    """An admin, and anyone else if `[server] members_choose_router_mode` is true."""
     ANYONE = auto()
 
 
@@ -28,6 +30,7 @@ class Caller(Struct, frozen=True):
     role: str
     project_id: str = ""
     hosts: tuple[str, ...] = ()
+    chooses_modes: bool = False
 
     @property
     def is_admin(self) -> bool:
@@ -36,6 +39,8 @@ class Caller(Struct, frozen=True):
     def is_among(self, who: Who) -> bool:
         if who is Who.COMPUTE:
             return self.role in PLUGGERS
+        if who is Who.MODE_CHOOSER:
+            return self.is_admin or self.chooses_modes
         return who is Who.ANYONE or (who is Who.ADMIN and self.is_admin)
 
     @property

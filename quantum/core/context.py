@@ -22,6 +22,7 @@ class Setup:
     agent_down_seconds: float
     dns_domain: str
     default_router_mode: str
+    members_choose_router_mode: bool
     require_port_filter: bool
     metadata: MetadataSettings
     webhooks: WebhookSettings

@@ -72,7 +72,7 @@ class Shape(Generic[R]):
         self, caller: Caller, records: Sequence[R], only: Collection[str] = ()
     ) -> list[Values]:
         """Records as the API shows them to this caller."""
-        getters = self._getters[caller.role]
+        getters = self._getters[caller.role, caller.chooses_modes]
         if only:
             getters = [(name, get) for name, get in getters if name in only]
         return [{name: get(record) for name, get in getters} for record in records]
@@ -137,8 +137,11 @@ class Shape(Generic[R]):
         return {field.key: field.default for field in self.fields if field.default is not NODEFAULT}
 
     @cached_property
-    def _getters(self) -> dict[str, list[tuple[str, Callable[[Any], Any]]]]:
+    def _getters(self) -> dict[tuple[str, bool], list[tuple[str, Callable[[Any], Any]]]]:
+        callers = (Caller(c.role, chooses_modes=may) for c in EACH_ROLE for may in (False, True))
         return {
-            caller.role: [(f.name, f.value_in) for f in self.fields if caller.is_among(f.read)]
-            for caller in EACH_ROLE
+            (caller.role, caller.chooses_modes): [
+                (f.name, f.value_in) for f in self.fields if caller.is_among(f.read)
+            ]
+            for caller in callers
         }

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from quantum.core import followers, listeners, pools, routing, tokens
@@ -81,6 +82,7 @@ class Service:
 
     def _context(self, tx: Tx, token: str | None, request_id: str) -> Context:
         caller = SERVER if token is None else tokens.authenticate(tx, token)
+        caller = replace(caller, chooses_modes=self.setup.members_choose_router_mode)
         return Context(tx, caller, request_id, self.setup)
 
 

@@ -89,7 +89,8 @@ def replace_admin(tx: Tx, state_folder: str, known: str) -> str:
     """A new admin token for a state folder. Its earlier ones, and `known`, are revoked."""
     tx.run(_DELETE_FOLDERS, folder=state_folder)
     tx.run(_DELETE_BY_DIGEST, digest=_digest(known))
-    values = {**asdict(SERVER), "description": f"admin.token in {state_folder}"}
+    values: Values = {"role": SERVER.role, "project_id": SERVER.project_id, "hosts": ()}
+    values["description"] = f"admin.token in {state_folder}"
     return str(_issue(tx, values, state_folder).secret)
 
 

@@ -50,6 +50,7 @@ class Assembly:
             agent_down_seconds=self.settings.agent_down_seconds,
             dns_domain=self.settings.dns_domain,
             default_router_mode=self.settings.default_router_mode,
+            members_choose_router_mode=self.settings.members_choose_router_mode,
             require_port_filter=self.settings.require_port_filter,
             metadata=self._metadata,
             webhooks=self._webhooks,

@@ -61,6 +61,7 @@ class ServerSettings(Settings, frozen=True):
     agent_down_seconds: float = 30
     dns_domain: Domain = Domain("internal")
     default_router_mode: Literal["distributed", "single", "ha"] = "distributed"
+    members_choose_router_mode: bool = True
     require_port_filter: bool = False
     log_level: Level = "info"
 

@@ -42,6 +42,25 @@ def test_a_member_chooses_the_mode_or_takes_the_default(cloud):
         mode(distributed=True, ha=True)
 
 
+@pytest.mark.parametrize(
+    "config", ["default_router_mode = single\nmembers_choose_router_mode = false\n"]
+)
+def test_the_mode_can_be_left_to_admins(cloud):
+    api, blue = cloud.api, cloud.client("blue")
+    router = new_router(blue, public(cloud))
+    id = router["id"]
+    assert len(api.list("port", device_id=id, device_owner="network:router_gateway")) == 1
+    for mode in ({"distributed": True}, {"distributed": False}, {"ha": True}):
+        assert refusal(blue.create, "router", mode) == "PolicyNotAuthorized"
+        assert refusal(blue.update, "router", id, mode) == "PolicyNotAuthorized"
+        assert refusal(blue.list, "router", mode) == "PolicyNotAuthorized"
+
+    assert api.update("router", id, ha=True)["ha"]
+    for shown in (router, blue.update("router", id, admin_state_up=False), *blue.list("router")):
+        assert not {"distributed", "ha"} & shown.keys()
+    assert api.get("router", id)["ha"]
+
+
 def test_a_routers_life(common, blue):
     outside, web = public(common), common.network("10.0.0.0/24", "fd00::/64", client=blue)
     router = new_router(blue, outside, name="r", tags=["a"], **SINGLE)

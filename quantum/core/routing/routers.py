@@ -33,6 +33,7 @@ from quantum.model import HostRoute, Router
 ROUTE = Object(HostRoute, {"destination": Cidr(), "nexthop": Ip()})
 MAX_ITEMS = 256
 _LABELS = {"name", "description", "tags"}
+_CHOOSER = Who.MODE_CHOOSER
 
 _EDGE_ADDRESSES = (
     select(router_hosts.c.router_id, addresses.c.ip_address)
@@ -100,8 +101,10 @@ class Routers(OwnedResource[Router]):
     fields = (
         *OWNED_FIELDS,
         editable("admin_state_up", Boolean(), default=True),
-        editable("distributed", Nullable(Boolean())),
-        editable("ha", Nullable(Boolean())),
+        *(
+            Field(name, Nullable(Boolean()), read=_CHOOSER, create=_CHOOSER, update=_CHOOSER)
+            for name in ("distributed", "ha")
+        ),
         editable("external_gateway_info", _GatewayInfo(), attr="gateway", get=_gateway_info),
         Field("routes", Nullable(ListOf(ROUTE, MAX_ITEMS), ()), update=Who.ANYONE),
         Field("source_addresses", ListOf(Ip(), MAX_ITEMS)),

@@ -47,7 +47,9 @@ def after(ctx: Context, hook: Webhook, position: int) -> tuple[list[Message], in
     high = min(low + _WINDOW, changelog.head(ctx.tx))
     text = '"project_id":' + msgspec.json.encode(hook.project_id).decode()
     rows = ctx.tx.all(_MENTIONING, low=low, high=high, text=text)
-    found = [each for row in rows for each in _messages(hook, row) if each.position > position]
+    # Whoever subscribed, the receiver is shown what the project's least role may read.
+    reader = Caller("reader", hook.project_id, chooses_modes=ctx.setup.members_choose_router_mode)
+    found = [m for row in rows for m in _messages(hook, reader, row) if m.position > position]
     return found, end_of(rows[-1].seq if len(rows) == _BATCH else high)
 
 
@@ -56,7 +58,7 @@ def signature(key: str, id: str, seconds: int, body: bytes) -> str:
     return "v1," + base64.b64encode(_mac(key, f"{id}.{seconds}.".encode() + body)).decode()
 
 
-def _messages(hook: Webhook, row: AnyRow) -> Iterator[Message]:
+def _messages(hook: Webhook, reader: Caller, row: AnyRow) -> Iterator[Message]:
     change = _decode(row.event)
     if not isinstance(change, Change):
         return
@@ -64,8 +66,7 @@ def _messages(hook: Webhook, row: AnyRow) -> Iterator[Message]:
         record = getattr(change, field)
         if record is None or record.project_id != hook.project_id:
             continue
-        # Whoever subscribed, the receiver is shown what the project's least role may read.
-        view = _BY_NAME[kind].view(Caller("reader", hook.project_id), [record])[0]
+        view = _BY_NAME[kind].view(reader, [record])[0]
         data = {kind: {name: value for name, value in view.items() if name not in _NOT_LOGGED}}
         events: list[tuple[str, object]] = [(f"{kind}.{change.action}", data)]
         if change.new_addresses:
