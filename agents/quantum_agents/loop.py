@@ -46,12 +46,18 @@ class Agent:
         services: Callable[[Surroundings], Sequence[Service]],
         ready: Callable[[], None],
     ) -> None:
-        self._host = host
         self._switch = switch
-        self._client = client
         self._store = store
         self._ready: Callable[[], None] | None = ready
         self._reporter = Reporter(client, host, store)
+        self._watcher = Watcher(
+            client,
+            host.name,
+            store,
+            register=self._reporter.register,
+            heard=lambda state, update: self._post(partial(self._hear, state, update)),
+            failed=lambda: self._post(self._note_try),
+        )
         self._services = Services()
         self._services.members = services(
             Surroundings(
@@ -60,6 +66,7 @@ class Agent:
                 client=client,
                 leg_fault=self._services.leg_fault,
                 tell=self._reporter.tell_news,
+                in_touch=lambda: self._watcher.in_touch,
                 wake=partial(self._post, lambda: None),
             )
         )
@@ -79,15 +86,7 @@ class Agent:
         if saved is not None:
             self._reconciler.want(saved)
         self._publish()
-        watcher = Watcher(
-            self._client,
-            self._host.name,
-            self._store,
-            register=self._reporter.register,
-            heard=lambda state, update: self._post(partial(self._hear, state, update)),
-            failed=lambda: self._post(self._note_try),
-        )
-        for task in (watcher.run, self._reporter.run):
+        for task in (self._watcher.run, self._reporter.run):
             threading.Thread(target=self._supervise, args=[task], daemon=True).start()
 
         next_audit = time.monotonic() + AUDIT_SECONDS

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from quantum.client import Client
 from quantum.errors import AgentNotFound, HTTPUnauthorized, QuantumError, Unreachable
 from quantum.model import Host
-from quantum.model.hostrouter import RouterReport
+from quantum.model.hostrouter import RouterReport, Surrender
 from quantum.model.hoststate import (
     MAX_REPORT_ITEMS,
     MAX_WAIT_SECONDS,
@@ -81,6 +81,7 @@ class Reporter:
         self._outcomes: dict[str, Outcome] = {}
         self._leases: dict[str, tuple[Lease, float]] = {}
         self._routers: dict[str, RouterReport] = {}
+        self._surrenders: dict[str, Surrender] = {}
         self._released: tuple[str, ...] = ()
         self._strays: tuple[Stray, ...] | None = None
         self._problems: tuple[str, ...] = ()
@@ -108,11 +109,13 @@ class Reporter:
             self._due = True
             self._wakeup.notify()
 
-    def tell_news(self, news: Lease | RouterReport) -> None:
+    def tell_news(self, news: Lease | RouterReport | Surrender) -> None:
         """The latest of each port, or router, is kept until the server has it."""
         with self._wakeup:
             if isinstance(news, Lease):
                 self._leases[news.port_id] = news, time.monotonic()
+            elif isinstance(news, Surrender):
+                self._surrenders[news.floating_ip_id] = news
             else:
                 self._routers[news.router_id] = news
             self._due = True
@@ -140,6 +143,7 @@ class Reporter:
             ports = dict(islice(self._ports.items(), MAX_REPORT_ITEMS))
             leases = dict(islice(self._leases.items(), MAX_REPORT_ITEMS))
             routers = dict(islice(self._routers.items(), MAX_REPORT_ITEMS))
+            surrenders = dict(islice(self._surrenders.items(), MAX_REPORT_ITEMS))
             released, strays, problems = self._released, self._strays, self._problems
         # A VLAN is given up only once no reboot could bring it back from the saved state.
         saved = self._store.flush()
@@ -151,6 +155,7 @@ class Reporter:
                 for lease, told in leases.values()
             ),
             routers=tuple(routers.values()),
+            surrenders=tuple(surrenders.values()),
             released=released[:MAX_REPORT_ITEMS] if saved else (),
             strays=strays and strays[:MAX_REPORT_ITEMS],
             problems=problems[:MAX_REPORT_ITEMS],
@@ -166,6 +171,7 @@ class Reporter:
             self._drop_sent(self._outcomes, outcomes)
             self._drop_sent(self._leases, leases)
             self._drop_sent(self._routers, routers)
+            self._drop_sent(self._surrenders, surrenders)
 
     def _drop_sent(self, waiting: dict[str, T], sent: Mapping[str, T]) -> None:
         for key, item in sent.items():
@@ -195,6 +201,7 @@ class Watcher:
         self._failed = failed
         self._state: HostState | None = None
         self._orders: tuple[Order, ...] = ()
+        self.in_touch = False
 
     def run(self) -> NoReturn:
         retry = Retry("get this host's state")
@@ -204,9 +211,11 @@ class Watcher:
             except QuantumError as error:
                 if isinstance(error, AgentNotFound):
                     self._state = None
+                self.in_touch = False
                 self._failed()
                 retry.failed(error)
             else:
+                self.in_touch = True
                 retry.succeeded()
 
     def _watch_once(self) -> None:

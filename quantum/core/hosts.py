@@ -102,7 +102,7 @@ def watch(ctx: Context, host: str, cursor: str) -> tuple[HostUpdate, Interest | 
 def take_report(ctx: Context, host: str, report: Report) -> Receipt:
     ctx.caller.require_host(host, AGENT)
     lists = (report.ports, report.released, report.outcomes, report.leases, report.routers)
-    if max(map(len, lists)) > MAX_REPORT_ITEMS:
+    if max(map(len, (*lists, report.surrenders))) > MAX_REPORT_ITEMS:
         raise HTTPBadRequest(f"A report's list is over {MAX_REPORT_ITEMS} long. Send it in parts.")
     agent = _registered(ctx, host)
     confirmed = set(report.released)
@@ -124,8 +124,8 @@ def take_report(ctx: Context, host: str, report: Report) -> Receipt:
     if claims:
         adoption.adopt(ctx, host, strays)
     leases.note(ctx, host, report.leases)
-    if report.routers:
-        routing.observe(ctx, host, report.routers)
+    if report.routers or report.surrenders:
+        routing.observe(ctx, host, report.routers, report.surrenders)
     news = network_hosts.heard(ctx, agent)
     if report.strays is not None:
         # That a NIC has moved is news only once.

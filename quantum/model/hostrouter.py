@@ -41,7 +41,8 @@ class HostRouter(Struct, frozen=True, kw_only=True):
     """For `distributed`: the only prefixes that the edge may route to it, untranslated. They
     overlap neither another router's nor the external network's."""
     serial: str = ""
-    """New whenever the server wants a report, even one that is the same as the last."""
+    """New whenever the server wants a report, even one that is the same as the last. If nothing
+    else is new, the floating IPs are announced again."""
 
 
 class RouterReport(Struct, frozen=True, kw_only=True):
@@ -50,3 +51,9 @@ class RouterReport(Struct, frozen=True, kw_only=True):
     reason: str = ""
     floating_ips: tuple[str, ...] = ()
     """The ids of those that work on this host now."""
+
+
+class Surrender(Struct, frozen=True):
+    """A host has stopped answering for a floating IP, perhaps long after it was moved."""
+
+    floating_ip_id: str

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from quantum.model.binding import HostBridge, Vif
 from quantum.model.filters import Group, Member, MemberKey, Members
-from quantum.model.hostrouter import HostRouter, RouterReport
+from quantum.model.hostrouter import HostRouter, RouterReport, Surrender
 from quantum.model.resources import AddressPair, DhcpOption, FixedIp, HostRoute, Segment
 
 MAX_WAIT_SECONDS = 25  # Under the 30 s after which some proxies drop a silent request.
@@ -307,6 +307,7 @@ class Report(Struct, frozen=True, kw_only=True):
     outcomes: tuple[Outcome, ...] = ()
     leases: tuple[Lease, ...] = ()
     routers: tuple[RouterReport, ...] = ()
+    surrenders: tuple[Surrender, ...] = ()
     strays: tuple[Stray, ...] | None = None
     """All of them, replacing the last list; None leaves that list as it is."""
     problems: tuple[str, ...] | None = None

@@ -2,6 +2,8 @@
 
 import re
 import socket
+import struct
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from signal import SIGCONT, SIGKILL, SIGSTOP
 from unittest.mock import patch
@@ -9,7 +11,7 @@ from unittest.mock import patch
 import pytest
 
 from quantum.lab import kernel
-from quantum.lab.probes import Stream, ping
+from quantum.lab.probes import Capture, Stream, arp_replies, ping
 from tests.lab import gateways
 from tests.lab.gateways import (
     arrives,
@@ -22,6 +24,7 @@ from tests.lab.gateways import (
     seen_as,
     wait_for_status,
 )
+from tests.support.routing import agents_of
 from tests.support.waiting import wait_for
 
 
@@ -114,14 +117,98 @@ def test_only_its_own_connections_end_with_a_floating_ip(each_lab, mode):
         assert all(carries(*reversed(ends)) for ends in unrelated)
 
 
-def test_the_hosts_own_firewall_is_not_in_the_way(each_lab):
-    lab, outside, host = each_lab, each_lab.outside, each_lab.hosts[0]
-    network = lab.network("10.1.0.0/24")
+def test_a_guest_waits_for_its_hosts_router_but_not_for_a_broken_one(each_lab):
+    lab, host = each_lab, each_lab.hosts[0]
+    for expected in ("active", "active", "failed"):
+        network = lab.network("10.1.0.0/24", subnet={"enable_dhcp": False})
+        router = gateways.router(lab, network)
+        with ExitStack() as undo:
+            if expected == "failed":
+                obstacle = f"/run/netns/quantum-router-{router['id']}"
+                host.run("mkdir", "-p", obstacle)
+                undo.callback(host.run, "rmdir", obstacle)
+            port = lab.port(network)
+            with ThreadPoolExecutor(1) as pool:
+                booting = pool.submit(lab.guest, port, host)
+                wait_for(lambda p=port: lab.api.get("port", p["id"])["binding:host_id"], "binding")
+                lab.api.wait_for(port["id"], "active")
+                assert agents_of(lab.api, router)[host.name]["router_state"] == expected
+                booting.result()
+
+
+def test_a_floating_ip_ends_with_one_owner_though_its_old_host_was_cut_off(lab):
+    outside, (stale, fresh) = lab.outside, lab.hosts
+    network = lab.network("10.1.0.0/24", subnet={"enable_dhcp": False})
     gateways.router(lab, network)
-    one, other = (lab.guest(network, host, static=True) for _ in range(2))
-    floating = {g: float_to(lab, g.port_id)["floating_ip_address"] for g in (one, other)}
+    old, new = (lab.guest(network, host) for host in lab.hosts)
+    floating = float_to(lab, old.port_id)
+    address, sender = floating["floating_ip_address"], outside.address
+    (stale_mac,) = arp_replies(outside, address, sender)
+
+    def believed():
+        return outside.run("ip", "neighbour", "show", address).stdout.split()[4]
+
+    with ExitStack() as heal:
+        server = lab.server.address
+        rules = f"""table ip cut {{
+            chain in {{ type filter hook input priority 0; ip saddr {server} drop; }}
+            chain out {{ type filter hook output priority 0; ip daddr {server} drop; }}
+        }}"""
+        stale.run("nft", rules)
+        heal.callback(stale.run, "nft", "delete table ip cut")
+        assert seen_as(outside, old, address) == sender
+        float_to(lab, new.port_id, floating)
+        assert seen_as(outside, new, address) == sender
+        (fresh_mac,) = set(arp_replies(outside, address, sender)) - {stale_mac}
+
+        # The old host sleeps through the move, and wakes with only its saved state.
+        stale.agent.stop(SIGKILL)
+        stale.run("ip", "route", "add", "unreachable", server)
+        heal.callback(stale.run, "ip", "route", "del", "unreachable", server)
+        logged = stale.agent.log.stat().st_size
+        with Capture(outside, "eth0") as frames:
+            stale.agent.start()
+            inside(stale, *namespaces(stale, "router"), "nft", "flush", "ruleset")
+            wait_for(lambda: "Repairing" in stale.agent.log.read_text()[logged:], "an audit")
+        claims = [
+            f for f in frames if f.ethertype == 0x0806 and f.payload[14:18] == f.payload[24:28]
+        ]
+        assert stale_mac not in {frame.source for frame in claims}
+
+        # As if it had won a race to answer.
+        outside.ip(f"neighbour replace {address} dev eth0 lladdr {stale_mac} nud reachable")
+        logged = fresh.agent.log.stat().st_size
+    wait_for(lambda: "Announcing" in fresh.agent.log.read_text()[logged:], "word of the sync")
+    wait_for(lambda: believed() == fresh_mac, "the new host to announce it again")
+    assert arp_replies(outside, address, sender) == [fresh_mac]
+    assert seen_as(outside, new, address) == sender
+
+
+def test_the_hosts_own_firewall_and_ipv6_route_are_left_alone(each_lab):
+    lab, outside, host = each_lab, each_lab.outside, each_lab.hosts[0]
+
+    def has_route_once_advertised(lifetime):
+        with lab.server.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as raw:
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"eth0")
+            raw.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_MULTICAST_HOPS, 255)
+            with suppress(OSError):  # Its link-local address may still be on trial.
+                raw.sendto(struct.pack("!B5xH8x", 134, lifetime), ("ff02::1", 0))
+        return has_route()
+
+    def has_route():
+        return "proto ra" in host.run("ip", "-6", "route", "show", "default").stdout
+
     setting = "net.bridge.bridge-nf-call-iptables"
     with ExitStack() as undo:
+        undo.callback(has_route_once_advertised, 0)
+        wait_for(lambda: has_route_once_advertised(600), "the host to learn its default route")
+        network = lab.network("10.1.0.0/24", "2001:db8:1::/64")
+        gateways.router(lab, network)
+        one, other = (lab.guest(network, host, static=True) for _ in range(2))
+        floating = {g: float_to(lab, g.port_id)["floating_ip_address"] for g in (one, other)}
+        assert ping(one, gateways.ipv6(other))
+        assert has_route()
+
         undo.callback(host.run, "sysctl", f"{setting}={host.run('sysctl', '-n', setting).stdout}")
         for bridges_are_filtered in (1, 0):
             host.run("sysctl", f"{setting}={bridges_are_filtered}")
@@ -133,10 +220,13 @@ def test_the_hosts_own_firewall_is_not_in_the_way(each_lab):
         host.run("nft", "table ip other { chain c { type filter hook forward priority 0; }; }")
         undo.callback(host.run, "nft", "delete table ip other")
         host.run("nft", "chain ip other c { policy drop; }")
-        if lab.switch == "linuxbridge":  # Filtered ports need br_netfilter, and so this remedy.
-            host.run("nft", 'add rule ip other c iifname "qb*" accept')
+        host.run("sysctl", f"{setting}=1")
+        if lab.switch == "linuxbridge":
+            assert arrives(one, outside, outside.beyond) is None
+            host.run("nft", 'add rule ip other c iifname "qb*" accept')  # As the agent advises.
         assert seen_as(one, outside, outside.beyond) == floating[one]
         assert seen_as(outside, other, floating[other]) == outside.address
+        assert seen_as(one, other, floating[other]) == floating[one]
 
 
 def test_damage_is_mended_and_nothing_is_left_behind(each_lab):

@@ -4,7 +4,9 @@ import logging
 from collections.abc import Collection, Iterable
 from itertools import count
 
-from quantum.model.hostrouter import HostRouter, RouterReport
+from msgspec.structs import replace
+
+from quantum.model.hostrouter import HostRouter, RouterReport, Surrender
 from quantum.model.hoststate import HostPort, HostState
 from quantum_agents import spaces
 from quantum_agents.gateway import plans
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _ROUTER_DOWN = "The router is administratively down. Set its admin_state_up to true."
 _PORT_DOWN = "The port is administratively down. Set its admin_state_up to true."
+_PATIENCE_AUDITS = 2  # For so long, a guest's status waits for its router's legs and edge.
 
 
 class Gateways(Service):
@@ -48,6 +51,10 @@ class Gateways(Service):
         self._elected: set[str] = set()
         self._waiting: dict[str, set[str]] = {}
         """The guests that each router has yet to be told of."""
+        self._starting: dict[str, int] = {}
+        """The distributed routers of which it is too soon to say, and their age in audits."""
+        self._surrendered: set[str] = set()
+        """The floating IPs that have been taken away, and may still be set up."""
         self._reports: dict[str, RouterReport] = {}
 
     def start(self) -> None:
@@ -61,6 +68,8 @@ class Gateways(Service):
         places = self._audience.update(state, delta)
         for id in delta.routers:
             self._reports.pop(id, None)
+            if old := delta.before.routers.get(id):
+                self._note_floating_ips(old, state.routers.get(id))
         changed = self._changed(delta)
         if self._remembered is None:
             self._remembered = changed | self._installations.keys()
@@ -98,6 +107,8 @@ class Gateways(Service):
         name = next(iter(self._dirty))
         del self._dirty[name]
         self._work_on(name)
+        while self._surrendered and not self._dirty:
+            self.around.tell(Surrender(self._surrendered.pop()))
         return True
 
     def audit(self) -> None:
@@ -105,14 +116,20 @@ class Gateways(Service):
             return
         self._remembered.clear()
         self._doubted.clear()
+        for name in self._starting:
+            self._starting[name] += 1
+            self._release_guests(name)
         for name, installation in self._installations.items():
-            installation.repeat_claims()
+            # Out of touch, it may be claiming what has moved. An election settles that by itself.
+            if name in self._elected or self.around.in_touch():
+                installation.repeat_claims()
             if installation.fault != "" or installation.damage():
                 self._mark([name])
 
     def verdict(self, port: HostPort) -> str | None:
         if port.role == "guest":
-            for name in self._dirty:
+            starting = (name for name, age in self._starting.items() if age < _PATIENCE_AUDITS)
+            for name in (*self._dirty, *starting):
                 if any(end.network.id == port.segment_id for end in self._ends.get(name, ())):
                     self._waiting.setdefault(name, set()).add(port.id)
                     return None
@@ -161,6 +178,16 @@ class Gateways(Service):
                         changed.add(EDGE + router.gateway)
         return changed
 
+    def _note_floating_ips(self, old: HostRouter, new: HostRouter | None) -> None:
+        """Their last host may have drawn their traffic until just now, when it surrendered them."""
+        kept = new.floating_ips if new else ()
+        self._surrendered |= {each.id for each in old.floating_ips} - {each.id for each in kept}
+        if new and kept and new == replace(old, serial=new.serial):
+            log.info("Announcing the floating IPs of router %s again.", new.id)
+            addresses = {each.address for each in kept}
+            for name in self._installations.keys() & {ROUTER + new.id, self._edge_of(new)}:
+                self._installations[name].claim_afresh(lambda claim: claim.address in addresses)
+
     def _may_have_moved(self, name: str) -> bool:
         """After a reboot. To bring such a router back would take its MACs from its new host."""
         router, known = self._router(name), self._installations.get(name)
@@ -186,13 +213,14 @@ class Gateways(Service):
                 self._build(name, installation)
             else:
                 self._elected.discard(name)
+                self._starting.pop(name, None)
                 self.sites.pop(name, None)
                 installation.remove()
                 del self._installations[name]
             installation.fault = ""
         except FAILURES as error:
             installation.fault = f"{str(error).rstrip('.')}."
-        self.reconsidered |= self._waiting.pop(name, set())
+        self._release_guests(name)
         self.reconsidered.update(end.port.id for end in self._ends.get(name, ()))
         router = self._router(name)
         for each in [router] if router else self._routers_behind(name):
@@ -237,10 +265,17 @@ class Gateways(Service):
                 installation.failover.stand(faulty=[name for name in faults if faults[name]])
 
     def _report(self, router: HostRouter) -> None:
-        report = self._judge(router)
+        name, report = ROUTER + router.id, self._judge(router)
+        if report is None and router.mode == "distributed":
+            self._starting.setdefault(name, 0)
+        elif self._starting.pop(name, None) is not None:
+            self._release_guests(name)
         if report and report != self._reports.get(router.id):
             self._reports[router.id] = report
             self.around.tell(report)
+
+    def _release_guests(self, name: str) -> None:
+        self.reconsidered |= self._waiting.pop(name, set())
 
     def _judge(self, router: HostRouter) -> RouterReport | None:
         """None if it is too soon to say."""

@@ -16,7 +16,7 @@ from quantum.db import records
 from quantum.db.tables import bindings
 from quantum.db.tables.routing import floating_ips, router_hosts
 from quantum.model import FloatingIp
-from quantum.model.hostrouter import HostFloatingIp, HostRouter, RouterReport
+from quantum.model.hostrouter import HostFloatingIp, HostRouter, RouterReport, Surrender
 
 _f = floating_ips.c
 _DIVERTED = select(_f.port_id, _f.divert_to).where(
@@ -64,11 +64,18 @@ def diversions(ctx: Context, port_ids: Collection[str]) -> dict[str, str]:
     return {row.port_id: row.divert_to for row in ctx.tx.all_among(_DIVERTED, port_ids)}
 
 
-def observe(ctx: Context, host: str, reports: Sequence[RouterReport]) -> None:
-    """Take a host's word for the routers that it runs."""
+def observe(
+    ctx: Context, host: str, reports: Sequence[RouterReport], surrenders: Sequence[Surrender]
+) -> None:
+    """Take a host's word for the routers that it runs, and the floating IPs that it has left."""
     by_router = {status.plain(report.router_id): report for report in reports}
     own = homes.on_host(ctx, host, by_router)
-    wiring.lock_routers(ctx, *own)
+    left = translations.by_id(ctx, {status.plain(each.floating_ip_id) for each in surrenders})
+    wiring.lock_routers(ctx, *own, *(each.router_id for each in left))
+    for router_id, place in {(each.router_id, each.host) for each in left if each.router_id}:
+        for home in translations.homes_at(ctx, router_id, place):
+            if home.host != host:
+                homes.tell(ctx, home)
     found = wiring.read_all(ctx, own)
     for id, old in homes.on_host(ctx, host, own).items():
         report, wired = by_router[id], found[id]

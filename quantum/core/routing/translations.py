@@ -85,6 +85,12 @@ def segments_of(ctx: Context, found: Iterable[FloatingIp]) -> dict[str, str | No
     return {row.id: row.segment_id for row in rows}
 
 
+def homes_at(ctx: Context, router_id: str, host: str) -> Iterable[Home]:
+    """Where a floating IP with this router and `host` lives."""
+    found = homes.of_router(ctx, router_id, [host]) if host else homes.central(ctx, router_id)
+    return found.values()
+
+
 def can_hold(home: Home, segment_id: str | None) -> bool:
     return bool(home.gateway_id) and segment_id in (None, home.gateway_segment)
 
@@ -211,6 +217,5 @@ def _retell(ctx: Context, moved: Iterable[FloatingIp]) -> None:
         if each.router_id:
             by_place[each.router_id, each.host].add(each.id)
     for (router_id, host), ids in by_place.items():
-        its = homes.of_router(ctx, router_id, [host]) if host else homes.central(ctx, router_id)
-        for home in its.values():
+        for home in homes_at(ctx, router_id, host):
             homes.tell(ctx, replace(home, working=home.working - ids))
