@@ -10,7 +10,6 @@ from unittest.mock import patch
 
 import pytest
 
-from quantum.lab import kernel
 from quantum.lab.probes import Capture, Stream, arp_replies, ping
 from tests.lab import gateways
 from tests.lab.gateways import (
@@ -286,15 +285,13 @@ def test_damage_is_mended_and_nothing_is_left_behind(each_lab):
     wait_for(lambda: belongings() == before, "the host to be as it began")
 
 
-@pytest.mark.parametrize("kind", kernel.SWITCHES)
-def test_a_guest_with_two_nics_outlives_either_gateway_and_a_router_moves(new_lab, kind):
-    lab = new_lab(
-        switch=kind,
-        hosts=3,
-        network_hosts=["host2", "host3"],
-        server_config={"server": {"agent_down_seconds": 3}},
-    )
-    outside = lab.outside
+def hosts_of(lab, router):
+    name = f"quantum-router-{router['id']}"
+    return [host for host in lab.hosts if host.running and name in namespaces(host, "router")]
+
+
+def test_a_guest_with_two_nics_outlives_either_gateway(each_lab):
+    lab, outside = each_lab, each_lab.outside
     networks = [lab.network("10.1.0.0/24"), lab.network("10.2.0.0/24")]
     routers = [gateways.router(lab, network, mode="single") for network in networks]
     ports = [lab.port(networks[0]), lab.port(networks[1], preferred_gateway=True)]
@@ -302,30 +299,42 @@ def test_a_guest_with_two_nics_outlives_either_gateway_and_a_router_moves(new_la
         lab.api.update("port", port["id"], device_id="twin")
     guest = lab.guest(ports, lab.hosts[0], "twin")
     floating = [float_to(lab, port["id"])["floating_ip_address"] for port in ports]
-
-    def host_of(router):
-        name = f"quantum-router-{router['id']}"
-        return [host for host in lab.hosts if host.running and name in namespaces(host, "router")]
-
-    (spare,), (preferred,) = map(host_of, routers)
-    assert spare != preferred
+    (spare,), (preferred,) = (hosts_of(lab, router) for router in routers)
     assert seen_as(guest, outside, outside.beyond) == floating[1]
     assert gateways.instance_id(guest) == "twin"
 
-    lab.server.daemon.stop(SIGKILL)
     spare.stop()
     assert seen_as(guest, outside, outside.beyond, "eth1") == floating[1]
     spare.start()
     preferred.stop()
-    wait_for(lambda: not arrives(guest, outside, outside.beyond), "the preferred gateway to die")
+    assert arrives(guest, outside, outside.beyond) is None
     assert reaches(guest, "10.1.0.1")
     assert seen_as(guest, outside, outside.beyond, "eth0") == floating[0]
 
-    lab.server.start()
-    wait_for(lambda: host_of(routers[1]) == [spare], "the router to move")
-    assert reaches(outside, floating[1])
-    assert seen_as(guest, outside, outside.beyond) == floating[1]
 
-    preferred.start()
-    wait_for(lambda: host_of(routers[1]) == [spare], "the old host to let go")
-    assert reaches(outside, floating[1])
+def test_a_single_router_survives_a_reboot_and_moves_when_its_host_dies(new_lab):
+    lab = new_lab(
+        switch="linuxbridge",
+        hosts=3,
+        network_hosts=["host2", "host3"],
+        server_config={"server": {"agent_down_seconds": 3}},
+    )
+    outside, network = lab.outside, lab.network("10.1.0.0/24", subnet={"enable_dhcp": False})
+    router = gateways.router(lab, network, mode="single")
+    guest = lab.guest(network, lab.hosts[0])
+    floating = float_to(lab, guest.port_id)["floating_ip_address"]
+    (first,) = hosts_of(lab, router)
+
+    lab.server.daemon.stop(SIGKILL)
+    first.reboot()
+    assert reaches(outside, floating)
+
+    first.stop()
+    lab.server.start()
+    wait_for(lambda: hosts_of(lab, router), "the router to move")
+    assert reaches(outside, floating)
+
+    first.start()
+    wait_for(lambda: not [*first.state_dir.glob("gateways/*")], "the old host to let go")
+    assert first not in hosts_of(lab, router)
+    assert seen_as(guest, outside, outside.beyond) == floating
