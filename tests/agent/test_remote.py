@@ -54,6 +54,11 @@ class Xen:
         finally:
             self.pool.wire.silent = False
 
+    def lapse_locks(self):
+        with self.pool.wire.lock:
+            config = self.pool.record["other_config"]
+            config.update({key: "0" for key in config if key.startswith("quantum-lock-")})
+
     def _nic(self, mac):
         return next(nic for nic in self.guest.nics() if nic["MAC"] == mac)
 
@@ -90,6 +95,9 @@ class Esx:
             if running and card.connectable.startConnected and not card.connectable.connected:
                 self._connect(card, True)
 
+    def lapse_locks(self):
+        """Its driver takes none."""
+
     def _connect(self, card, connected):
         card.connectable.connected = card.connectable.startConnected = connected
         self.guest.change(vim.vm.device.VirtualDeviceSpec(operation="edit", device=card))
@@ -122,6 +130,11 @@ class Site:
 
     def shown(self, what, host=None):
         return self.agent.entry(host or self.here)["configurations"][what]
+
+    def start_agent(self, section=None):
+        """A killed one may have held a lock, which would take twice its timeout to lapse."""
+        self.rig.lapse_locks()
+        self.agent.start(section)
 
     def wait_for_no(self, vlan):
         wait_for(lambda: all(vlan not in self.rig.vlans(h) for h in self.rig.hosts), "the removal")
@@ -257,7 +270,7 @@ def test_a_port_follows_its_guest(site):
     site.agent.kill()
     site.guest.move(site.here)
     late = site.cloud.http("DELETE", f"/v2.0/vifs/{followed['id']}?timeout=0")
-    site.agent.start()
+    site.start_agent()
     assert late.error[1] == "VifTimedOut"
     wait_for(lambda: not site.api.list("port", network_id=network["id"]), "the unplug")
     assert site.guest.macs() == [mac for mac in before if mac != followed["mac_address"]]
@@ -282,7 +295,7 @@ def test_admin_state_pulls_cables_and_puts_back_only_its_own(site):
     assert site.guest.link(mac) == (vlan, False)
     site.agent.kill()
     site.api.update("network", network["id"], admin_state_up=True)
-    site.agent.start()
+    site.start_agent()
     site.port_when(ours["port_id"], "ACTIVE")
     site.port_when(theirs["port_id"], "DOWN", "disconnected")
     assert site.guest.link(theirs["mac_address"]) == (vlan, False)
@@ -313,7 +326,7 @@ def test_an_outage_changes_no_port(site):
     vif = site.plug(site.network()[0])
     site.agent.kill()
     with site.rig.silent():
-        site.agent.start(site.rig.config(timeout=1.5))
+        site.start_agent(site.rig.config(timeout=1.5))
         wait_for(lambda: any("did not answer" in p for p in site.shown("problems")), "the problem")
         heard = site.agent.entry(site.here)["heartbeat_timestamp"]
         wait_for(lambda: site.agent.entry(site.here)["heartbeat_timestamp"] > heard, "a heartbeat")
