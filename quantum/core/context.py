@@ -24,6 +24,7 @@ class Setup:
     default_router_mode: str
     members_choose_router_mode: bool
     require_port_filter: bool
+    max_project_rules: int
     metadata: MetadataSettings
     webhooks: WebhookSettings
     handle: Callable[["Context", str], Transaction]

@@ -2,6 +2,8 @@
 
 from quantum.model.resources import Owned
 
+MOST_RULES = 20_000  # In a project, whatever the settings. A host takes seconds to load so many.
+
 
 class SecurityGroupRule(Owned, frozen=True, kw_only=True):
     security_group_id: str

@@ -52,6 +52,7 @@ class Assembly:
             default_router_mode=self.settings.default_router_mode,
             members_choose_router_mode=self.settings.members_choose_router_mode,
             require_port_filter=self.settings.require_port_filter,
+            max_project_rules=self.settings.max_project_rules,
             metadata=self._metadata,
             webhooks=self._webhooks,
             handle=Handle,

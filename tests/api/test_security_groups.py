@@ -7,7 +7,6 @@ import pytest
 
 from quantum import errors
 from quantum.client import Client
-from quantum.core.security import store
 from tests.support.routing import attach, new_router, refusal
 
 VIP = {"ip_address": "10.0.0.200"}
@@ -165,18 +164,24 @@ def test_a_bad_rule_is_refused_with_neutrons_type(project):
     assert len(api.get("security_group", group["id"])["security_group_rules"]) == 3
 
 
-def test_a_bulk_of_rules_is_all_or_nothing_and_has_a_limit(project, monkeypatch):
-    monkeypatch.setattr(store, "MAX_RULES", 5)
-    api = project()
-    base = {"security_group_id": api.create("security_group")["id"], "direction": "ingress"}
+@pytest.mark.parametrize("config", ["max_project_rules = 7"])
+def test_a_bulk_of_rules_is_all_or_nothing_and_a_project_has_a_limit(cloud, config):
+    api = cloud.api
+    first, second = (api.create("security_group")["id"] for _ in range(2))
 
-    def post(*ports):
+    def post(group_id, *ports):
+        base = {"security_group_id": group_id, "direction": "ingress"}
         body = {"security_group_rules": [base | tcp(port, port) for port in ports]}
         return api.request("POST", "/security-group-rules", body, reply=dict)
 
-    assert refusal(post, 1, 2, 1) == "DuplicateSecurityGroupRuleInPost"
-    assert refusal(post, 1, 2, 3, 4) == "OverQuota"
-    assert len(post(1, 2, 3)["security_group_rules"]) == 3
+    assert refusal(post, first, 1, 2, 1) == "DuplicateSecurityGroupRuleInPost"
+    assert refusal(post, first, 1, 2, 3, 4) == "OverQuota"
+    assert len(post(first, 1, 2)["security_group_rules"]) == 2
+    assert refusal(api.create, "security_group") == "OverQuota"
+    post(second, 1)
+    assert refusal(post, second, 2) == "OverQuota"
+    assert api.create("security_group", project_id="another")
+    assert cloud.port(cloud.network())["security_groups"]
 
 
 def test_no_project_names_anothers_group(common, project):

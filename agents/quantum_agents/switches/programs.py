@@ -9,7 +9,9 @@ from functools import cache
 from quantum.errors import ConfigError
 from quantum_agents.switch import SwitchUnavailable
 
-PATIENCE_SECONDS = 20  # Long enough for thousands of flows on a busy host.
+PATIENCE_SECONDS = 20
+# A tenth of what the tools manage. Were a large load given up, every later try would be too.
+_LINES_A_SECOND = 1000
 
 
 def require(program: str, package: str) -> None:
@@ -25,7 +27,7 @@ def run(program: str, *arguments: str, text: str = "", fine: Container[int] = (0
             input=text,
             capture_output=True,
             errors="replace",
-            timeout=PATIENCE_SECONDS,
+            timeout=PATIENCE_SECONDS + text.count("\n") // _LINES_A_SECOND,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SwitchUnavailable(f"`{program}` did not finish: {error}.") from None

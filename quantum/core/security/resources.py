@@ -28,6 +28,7 @@ from quantum.errors import (
     SecurityGroupRuleNotFound,
 )
 from quantum.model import SecurityGroup, SecurityGroupRule
+from quantum.model.security import MOST_RULES
 
 _GROUPS_OWNERS = select(groups.c.project_id).where(groups.c.id.in_(bindparam("ids")))
 _RULES_OWNERS = select(rules.c.project_id).where(rules.c.id.in_(bindparam("ids")))
@@ -121,7 +122,7 @@ class Groups(OwnedResource[SecurityGroup]):
         _always("shared", False),
         Field(
             "security_group_rules",
-            ListOf(Dictionary(), store.MAX_RULES),
+            ListOf(Dictionary(), MOST_RULES),
             get=lambda group: RULES.view(SERVER, group.rules),
         ),
     )

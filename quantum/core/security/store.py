@@ -27,7 +27,6 @@ from quantum.errors import (
 from quantum.model import SecurityGroup, SecurityGroupRule
 
 DEFAULT = "default"
-MAX_RULES = 1000
 
 _BY_ID = select(groups).where(groups.c.id == bindparam("id"))
 _DOOMED = _BY_ID.with_for_update()
@@ -37,7 +36,7 @@ _DEFAULT = select(groups.c.id).where(groups.c.default_of == bindparam("project")
 _HELD_DEFAULT = _HELD.where(groups.c.default_of == bindparam("project"))
 _A_MEMBER = select(members.c.port_id).where(members.c.group_id == bindparam("id")).limit(1)
 _IN_GROUP = rules.c.security_group_id == bindparam("id")
-_COUNT = select(func.count()).where(_IN_GROUP)
+_COUNT = select(func.count()).where(rules.c.project_id == bindparam("project"))
 _ALIKE = select(rules.c.id).where(_IN_GROUP, rules.c.meaning == bindparam("meaning"))
 _NAMING = select(rules.c.id).where(_IN_GROUP, rules.c.remote_group_id == bindparam("remote"))
 _MENTIONING = select(rules).where(or_(_IN_GROUP, rules.c.remote_group_id == bindparam("id")))
@@ -90,6 +89,8 @@ def add_group(ctx: Context, group: SecurityGroup) -> None:
     """With its first rules: all may leave and, in a default group, its members may come in."""
     journal.add(ctx, group)
     remotes = {"egress": None, "ingress": group.id} if group.default_of else {"egress": None}
+    if not group.default_of:  # Without that one, the project could make no port.
+        _check_room(ctx, group.project_id, 2)
     for direction, remote in remotes.items():
         for ethertype in ("IPv4", "IPv6"):
             rule = SecurityGroupRule(
@@ -127,10 +128,7 @@ def add_rule(ctx: Context, rule: SecurityGroupRule) -> SecurityGroupRule:
             )
         # Clients take the id from the message's end.
         raise SecurityGroupRuleExists(f"Security group rule already exists. Rule id is {twin}.")
-    if ctx.tx.scalar(_COUNT, id=id) >= MAX_RULES:
-        raise OverQuota(
-            f"Security group {id} has {MAX_RULES} rules, which is the most. Use a second group."
-        )
+    _check_room(ctx, rule.project_id, 1)
     is_news = remote and not ctx.tx.first(_NAMING, id=id, remote=remote)
     journal.add(ctx, rule)
     _revise(ctx, id, new_remote=remote if is_news else None)
@@ -140,6 +138,16 @@ def add_rule(ctx: Context, rule: SecurityGroupRule) -> SecurityGroupRule:
 def remove_rule(ctx: Context, rule: SecurityGroupRule) -> None:
     journal.remove(ctx, rule)
     _revise(ctx, rule.security_group_id)
+
+
+def _check_room(ctx: Context, project_id: str, more: int) -> None:
+    """The limit is the project's, as all of its groups can be on one host."""
+    lock(ctx, project_id)
+    if ctx.tx.scalar(_COUNT, project=project_id) + more > (most := ctx.setup.max_project_rules):
+        raise OverQuota(
+            f"Project {project_id} may have {most} security group rules, and a new group has two. "
+            "Delete some, or ask an admin to raise [server] max_project_rules."
+        )
 
 
 def _with_meaning(rule: SecurityGroupRule) -> SecurityGroupRule:
