@@ -247,6 +247,34 @@ def test_a_revoked_rule_or_membership_ends_its_connections_and_no_others(lab, un
     assert shell.stops()
 
 
+def test_members_ranges_come_and_go_under_as_many_rules_as_a_project_may_have(lab, undo):
+    network = lab.network("10.0.0.0/24", subnet=STATIC)
+    servers, friends = group(lab), group(lab)
+    rule = {"security_group_id": servers, "direction": "ingress", "remote_group_id": friends}
+    rules = [
+        rule | {"protocol": "udp", "port_range_min": n, "port_range_max": n} for n in range(1, 951)
+    ]
+    lab.api.request("POST", "/security-group-rules", {"security_group_rules": rules}, reply=dict)
+    server = raw(undo, boot(lab, network, lab.hosts[0], servers))
+    client = raw(undo, boot(lab, network, lab.hosts[0], port_security_enabled=False))
+    first, second = (lab.port(network, security_groups=[friends])["id"] for _ in range(2))
+    ask = Packet(source_mac=client.mac, destination="10.0.0.250", protocol=UDP, source_port=9)
+    asks = [replace(ask, source=f"10.9.{n}.1", destination_port=950) for n in range(3)]
+    log = lab.hosts[0].agent.log
+    start = len(log.read_text())
+    for port_id, prefixes, wanted in (
+        (first, [f"10.9.{2 * n}.0/24" for n in range(32)], [True, False, True]),
+        (second, ["10.9.1.0/24", "fd09::/64"], [True, True, True]),
+        (first, ["10.9.0.0/23"], [True, True, False]),
+        (first, [], [False, True, False]),
+        (second, [], [False, False, False]),
+    ):
+        pairs = [{"ip_address": each} for each in prefixes]
+        lab.api.update("port", port_id, allowed_address_pairs=pairs)
+        wait_for(lambda wanted=wanted: arrivals(client, server, asks) == wanted, f"{wanted}")
+    assert "Something changed" not in log.read_text()[start:]
+
+
 def test_a_moved_guest_keeps_its_connections_and_its_filter(lab, undo):
     network = lab.network("10.0.0.0/24", subnet=STATIC)
     both = group(lab)

@@ -11,7 +11,7 @@ a known profile, like a group's member, is only elements of sets.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import collapse_addresses, ip_network
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 from quantum.model.filters import Group, Member, MemberKey, PortFilter, Rule
@@ -34,7 +34,7 @@ class Filter(Table):
         self._rendered: dict[str, dict[str, list[str]]] = {}
         """Each group's chains."""
         self._members: defaultdict[str, set[str]] = defaultdict(set)
-        self._wide: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
+        self._wide: dict[str, dict[str, list[Any]]] = {}
         """By group and port, the members' prefixes that are more than one address."""
         self._ports: dict[str, Profile] = {}
         self._users: Counter[Profile] = Counter()
@@ -63,8 +63,9 @@ class Filter(Table):
                 self._reshaped = True
             if group:
                 self._groups[id] = group
-        for key, member in members.items():
-            self._note_member(key, member)
+        widened = {key[0] for key, member in members.items() if self._note_member(key, member)}
+        for id in widened:
+            self.put(("ranges", id), self._ranges(id))
 
     def open(self, device: str, mark: int, port: PortFilter, bridge: str) -> None:
         profile = port.groups, port.granted
@@ -116,10 +117,14 @@ class Filter(Table):
         self.put(("profiles",), entries)
         named = {rule.remote_group for group in self._groups.values() for rule in group.rules}
         remotes = filter(None, named | self._members.keys())
-        self.shape({_set(id, v): f"ipv{v}_addr" for id in remotes for v in (4, 6)}, chains)
+        sets = {_set(id, v): f"ipv{v}_addr" for id in remotes for v in (4, 6)}
+        for id, version in product(self._wide, (4, 6)):
+            sets[_set(id, version, "ranges")] = f"ipv{version}_addr; flags interval"
+        self.shape(sets, chains)
         self._reshaped = False
 
-    def _note_member(self, key: MemberKey, member: Member | None) -> None:
+    def _note_member(self, key: MemberKey, member: Member | None) -> bool:
+        """True if the group's ranges may have changed."""
         group_id, port_id = key
         prefixes = [ip_network(text) for text in member.prefixes] if member else []
         single = (each for each in prefixes if each.num_addresses == 1)
@@ -129,15 +134,28 @@ class Filter(Table):
             self._members[group_id].add(port_id)
         else:
             self._members[group_id].discard(port_id)
-        wide = [str(each) for each in prefixes if each.num_addresses > 1]
-        if wide != self._wide[group_id].pop(port_id, []):
-            self._rendered.clear()
-            self._reshaped = True
-        if wide:
-            self._wide[group_id][port_id] = wide
         if not self._members[group_id]:
-            del self._members[group_id], self._wide[group_id]
+            del self._members[group_id]
             self._reshaped = True
+        by_port = self._wide.pop(group_id, {})
+        had_ranges, old = bool(by_port), by_port.pop(port_id, [])
+        if wide := [each for each in prefixes if each.num_addresses > 1]:
+            by_port[port_id] = wide
+        if by_port:
+            self._wide[group_id] = by_port
+        if had_ranges != bool(by_port):  # Rules look in a set of ranges only while there is one.
+            for id, group in self._groups.items():
+                if any(rule.remote_group == group_id for rule in group.rules):
+                    self._rendered.pop(id, None)
+            self._reshaped = True
+        return wide != old
+
+    def _ranges(self, group_id: str) -> Iterator[Element]:
+        """Those of one set may not overlap."""
+        wide = [each for its in self._wide.get(group_id, {}).values() for each in its]
+        for version in (4, 6):
+            merged = collapse_addresses(each for each in wide if each.version == version)
+            yield from ((_set(group_id, version, "ranges"), str(each)) for each in merged)
 
     def _rules_for(self, rules: Iterable[Rule], direction: str) -> list[str]:
         own = sorted((r for r in rules if r.direction == direction), key=lambda rule: rule.id)
@@ -148,14 +166,12 @@ class Filter(Table):
             yield rule.remote_prefix or ""
             return
         yield "@" + _set(rule.remote_group, rule.ip_version)
-        texts = (text for each in self._wide.get(rule.remote_group, {}).values() for text in each)
-        wide: list[Any] = [p for p in map(ip_network, texts) if p.version == rule.ip_version]
-        if wide:
-            yield f"{{ {', '.join(map(str, collapse_addresses(wide)))} }}"
+        if rule.remote_group in self._wide:
+            yield "@" + _set(rule.remote_group, rule.ip_version, "ranges")
 
 
-def _set(group_id: str, version: int) -> str:
-    return f"members{version}_{group_id}"
+def _set(group_id: str, version: int, kind: str = "members") -> str:
+    return f"{kind}{version}_{group_id}"
 
 
 def _identity(mark: int, port: PortFilter) -> Iterator[Element]:
