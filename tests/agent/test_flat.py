@@ -166,8 +166,9 @@ def test_a_guest_on_the_operators_bridge_is_filtered(lab, host, br0):
     assert tcp(far, host, "10.0.0.254")
     for stranger in (far, host):
         assert not tcp(stranger, near, near.address, port=22, seconds=0.3)
-    if lab.switch == "linuxbridge":
-        assert not tcp(near, host, "10.0.0.254", seconds=0.3)
+    assert not tcp(near, host, "10.0.0.254", seconds=0.3)
+    lab.api.update("port", near.port_id, port_security_enabled=False, security_groups=[])
+    assert tcp(near, host, "10.0.0.254")
 
 
 @pytest.mark.parametrize("each_lab", ["linuxbridge"], indirect=True)

@@ -1,6 +1,7 @@
 """Veths that lead from Open vSwitch to an uplink which is a Linux bridge.
 
-The bridge itself cannot be a port: the host would lose its addresses there.
+The bridge itself cannot be a port: the host would lose its addresses there. It hands the host
+whatever the switch sends it, so a table there keeps filtered guests and their host apart.
 """
 
 import errno
@@ -8,10 +9,18 @@ import hashlib
 from collections.abc import Collection
 
 from quantum.model import Segment
+from quantum_agents.switch import Wiring
 from quantum_agents.switches.links import Link, LinkError
 from quantum_agents.switches.local import Local, is_own, own_name
+from quantum_agents.switches.nftables import Table
 from quantum_agents.switches.ovs import offload
 from quantum_agents.switches.shield import BRIDGE_GROUP, PORT_GROUP
+
+_APART = """
+    set filtered { type ifname . ether_addr; }
+    chain to_host { type filter hook input priority -450; iifname . ether saddr @filtered drop; }
+    chain from_host { type filter hook output priority -450; oifname . ether daddr @filtered drop; }
+"""
 
 
 def patch_name(segment: Segment, bridge: Link) -> str:
@@ -25,12 +34,35 @@ class Patches:
     def __init__(self, local: Local, *, userspace: bool) -> None:
         self._local, self._links = local, local.links
         self._userspace = userspace
+        self._table = Table("bridge", "quantum_patches", _APART)
+        self._in_use = False
+
+    @property
+    def damaged(self) -> bool:
+        return self._in_use and not self._table.raised
+
+    def set_guest(self, device: str, wiring: Wiring | None) -> None:
+        elements = []
+        if wiring and wiring.filter and wiring.segment.network_type == "flat":
+            far = own_name("qp", wiring.segment)
+            elements = [("filtered", f'"{far}" . {mac}') for mac in wiring.filter.mac_addresses]
+        self._table.put(device, elements)
+
+    def commit(self) -> None:
+        if self._in_use:
+            self._table.commit()
+        elif self._table.raised:
+            self._table.remove()
+
+    def audit(self) -> None:
+        self._table.audit()
 
     def all(self) -> list[Link]:
         return [link for link in self._links.of_kind("veth") if is_own(link, PORT_GROUP)]
 
     def keep(self, names: Collection[str]) -> list[str]:
         """Remove the others. Returns why any could not be."""
+        self._in_use = any(link.name in names for link in self.all())
         return self._links.remove_all(link for link in self.all() if link.name not in names)
 
     def ensure(self, name: str, bridge: Link) -> Link:

@@ -119,6 +119,7 @@ class OpenVSwitch(Switch):
 
     def audit(self) -> None:
         self._shield.audit()
+        self._patches.audit()
         self._tunnels.audit()
         self._firewalls.audit()
         self._openflow.audit(self._layout)
@@ -130,7 +131,7 @@ class OpenVSwitch(Switch):
         links = self._links.take_changes()
         names = self._database.take_changes() | {link.name for link in links}
         fabric = not (self._openflow.in_step and self._shield.raised)
-        fabric |= self._tunnels.damaged or self._firewalls.changed
+        fabric |= self._tunnels.damaged or self._patches.damaged or self._firewalls.changed
         fabric |= any(map(self._tunnels.concerns, links))
         fabric |= any(map(self._local.concerns_fabric, links))
         fabric |= not names.isdisjoint([*self.uplinks.values(), *self._trunks])
@@ -160,6 +161,7 @@ class OpenVSwitch(Switch):
                 self._layout.set_guest(self._numbers.pop(name), None)
         for name, wiring in plan.devices.items():
             link, row = self._links.by_name.get(name), self._here(name)
+            self._patches.set_guest(name, wiring)
             try:
                 if link and wiring:
                     prepared = self._local.prepare(link, wiring)
@@ -175,6 +177,7 @@ class OpenVSwitch(Switch):
                     self._local.quarantine_loose(link)
             except LinkError as error:
                 failures[name] = str(error)
+        self._patches.commit()
         # Flows first: a number must have lost its old ones before a new device is given it.
         self._send_flows()
         # A guest speaks as soon as it has a carrier, and would wait a second to repeat itself.
