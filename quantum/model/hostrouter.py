@@ -51,6 +51,8 @@ class RouterReport(Struct, frozen=True, kw_only=True):
     reason: str = ""
     floating_ips: tuple[str, ...] = ()
     """The ids of those that work on this host now."""
+    serial: str = ""
+    """That of the `HostRouter` that it is about."""
 
 
 class Surrender(Struct, frozen=True):

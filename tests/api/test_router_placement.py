@@ -1,6 +1,7 @@
 """Which hosts run a router, what they are told, and what is made of their reports."""
 
 import pytest
+from msgspec.structs import replace
 from sqlalchemy import Engine, event
 
 from quantum.errors import HostUnavailable, RouterNotHostedByL3Agent
@@ -338,7 +339,7 @@ def test_only_a_routers_own_hosts_are_believed(cloud):
     claim = {"router_id": router["id"], "state": "active", "floating_ips": [floating["id"]]}
     report(cloud, stranger.name, routers=[claim, {**claim, "router_id": "\0"}])
     assert standing(api, "router", router)[0] == "BUILD"
-    report(cloud, two.name, routers=[claim])
+    report(cloud, two.name, routers=[{**claim, "serial": two.router(router).serial}])
     assert standing(api, "floatingip", floating)[0] == "DOWN"
 
     one.says("failed", "nft:\nno such table")
@@ -380,3 +381,26 @@ def test_one_more_guest_costs_the_same_and_wakes_no_other_host(tmp_path):
         hosts[1].catch_up()
         assert (cost("host0"), cost("host5"), another) == (another, first, 4)
         assert not hosts[1].catch_up().names_anything
+
+
+def test_late_news_of_a_floating_ip_is_not_believed_but_has_it_announced_again(cloud):
+    api, outside, web = cloud.api, public(cloud), cloud.network("10.0.0.0/24")
+    slow, quick = Pretender(cloud, "slow"), Pretender(cloud, "quick")
+    router = new_router(api, outside, web)
+    first, second, third = (
+        cloud.port(web, **{"binding:host_id": host}) for host in ("slow", "slow", "quick")
+    )
+    floating = new_floating(api, outside, first)
+    late = {"router_id": router["id"], "state": "active", "floating_ips": [floating["id"]]}
+    late["serial"] = slow.router(router).serial
+    api.update("floatingip", floating["id"], port_id=second["id"])
+    report(cloud, "slow", routers=[late])
+    assert standing(api, "floatingip", floating)[0] == "DOWN"
+
+    api.update("floatingip", floating["id"], port_id=third["id"])
+    quick.says()
+    before = quick.router(router)
+    report(cloud, "slow", surrenders=[{"floating_ip_id": id} for id in (floating["id"], "\0")])
+    after = quick.router(router)
+    assert before != after == replace(before, serial=after.serial)
+    assert standing(api, "floatingip", floating)[0] == "ACTIVE"

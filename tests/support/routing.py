@@ -46,6 +46,7 @@ class Pretender:
                 "router_id": router.id,
                 "state": state,
                 "reason": reason,
+                "serial": router.serial,
                 "floating_ips": [each.id for each in router.floating_ips if state == "active"],
             }
             for router in self.state.routers.values()

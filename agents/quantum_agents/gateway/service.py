@@ -304,6 +304,7 @@ class Gateways(Service):
             state="active",
             reason=reason,
             floating_ips=plans.served_floating_ips(router, working),
+            serial=router.serial,
         )
 
     def _fault(self, name: str) -> str | None:

@@ -81,6 +81,8 @@ def observe(
         report, wired = by_router[id], found[id]
         its = translations.of_router(ctx, id, [host if wired.router.distributed else ""])
         working = frozenset(report.floating_ips) & {each.id for each in its}
+        if report.serial != old.serial:  # They may lead elsewhere by now. Another report will come.
+            working &= old.working
         reason = status.plain(report.reason) if wired.router.admin_state_up else ""
         new = replace(old, state=report.state, reason=reason, working=working)
         if new == old:
