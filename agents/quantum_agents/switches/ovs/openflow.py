@@ -3,6 +3,7 @@
 import logging
 import socket
 import struct
+import time
 from pathlib import Path
 
 from quantum_agents.switches import programs
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _OPTIONS = ("--protocols=OpenFlow14", "--no-names")
 _NO_DAMAGE = tuple(f"-table={table} " for table in TRANSIENT)
+_AUDIT_SHARE = 0.1  # Of the agent's time, at most. An audit compares every flow.
 _HEADER = struct.Struct("!BBHI")  # Version, type, length, transaction.
 _VERSION, _HELLO, _ECHO_REQUEST, _ECHO_REPLY = 5, 0, 2, 3  # OpenFlow 1.4, the first with bundles.
 
@@ -24,6 +26,7 @@ class OpenFlow:
         self._path = path
         self._line: socket.socket | None = None
         self._heard = b""
+        self._next_audit = 0.0
         self.in_step = False
         """Whether the bridge is known to have the flows that it was last sent."""
 
@@ -82,11 +85,14 @@ class OpenFlow:
         return flows.split() not in ([], ["priority=0", "actions=NORMAL"])
 
     def audit(self, layout: Layout) -> None:
+        if (began := time.monotonic()) < self._next_audit:
+            return
         in_step, self.in_step = self.in_step, False
         if in_step and self._differ(layout):
             log.warning("Something changed the flows of %s. Restoring them.", self._path.stem)
         else:
             self.in_step = in_step
+        self._next_audit = began + (time.monotonic() - began) / _AUDIT_SHARE
 
     def _differ(self, layout: Layout) -> bool:
         lines = self._ofctl("diff-flows", text=_text(layout.flows), fine=(0, 2)).splitlines()
