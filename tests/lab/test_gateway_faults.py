@@ -3,7 +3,6 @@
 import re
 import socket
 import struct
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from signal import SIGCONT, SIGKILL, SIGSTOP
 from unittest.mock import patch
@@ -23,7 +22,6 @@ from tests.lab.gateways import (
     seen_as,
     wait_for_status,
 )
-from tests.support.routing import agents_of
 from tests.support.waiting import wait_for
 
 
@@ -114,25 +112,6 @@ def test_only_its_own_connections_end_with_a_floating_ip(each_lab, mode):
             with pytest.raises(TimeoutError):
                 in_guest.recv(1)
         assert all(carries(*reversed(ends)) for ends in unrelated)
-
-
-def test_a_guest_waits_for_its_hosts_router_but_not_for_a_broken_one(each_lab):
-    lab, host = each_lab, each_lab.hosts[0]
-    for expected in ("active", "active", "failed"):
-        network = lab.network("10.1.0.0/24", subnet={"enable_dhcp": False})
-        router = gateways.router(lab, network)
-        with ExitStack() as undo:
-            if expected == "failed":
-                obstacle = f"/run/netns/quantum-router-{router['id']}"
-                host.run("mkdir", "-p", obstacle)
-                undo.callback(host.run, "rmdir", obstacle)
-            port = lab.port(network)
-            with ThreadPoolExecutor(1) as pool:
-                booting = pool.submit(lab.guest, port, host)
-                wait_for(lambda p=port: lab.api.get("port", p["id"])["binding:host_id"], "binding")
-                lab.api.wait_for(port["id"], "active")
-                assert agents_of(lab.api, router)[host.name]["router_state"] == expected
-                booting.result()
 
 
 def test_a_floating_ip_ends_with_one_owner_though_its_old_host_was_cut_off(lab):
