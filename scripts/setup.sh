@@ -133,6 +133,8 @@ need "${tools[@]}"
 venv_works || make_venv
 install_project "$kind"
 if [[ $job == test ]]; then
+    [[ -d /proc/sys/net/bridge ]] || die "the tests need the kernel module br_netfilter." \
+        "It shows this machine's own bridges to its firewall, so loading it is left to you: sudo modprobe br_netfilter"
     install_libvirt
     scripts/tiny-guest.sh "$VENV/tiny-guest"
     # The tests run as root, whose cache is not this user's.

@@ -124,8 +124,13 @@ def network(name: str, cidrs: tuple[str, ...]) -> None:
 @lab.command()
 @click.argument("name")
 @click.option("--host", required=True, help="host1, host2...")
-@click.option("--network", help="A network's name or id. Not needed if there is only one.")
-@click.option("--port", help="The name or id of a port to use, instead of making one.")
+@click.option(
+    "--network",
+    "networks",
+    multiple=True,
+    help="A network's name or id, once for each NIC. Not needed if there is only one.",
+)
+@click.option("--port", "ports", multiple=True, help="A port to use, instead of making one.")
 @click.option(
     "--timeout",
     type=click.IntRange(min=1),
@@ -133,17 +138,20 @@ def network(name: str, cidrs: tuple[str, ...]) -> None:
     show_default=True,
     help="Seconds to wait for the port to be ACTIVE.",
 )
-def boot(name: str, host: str, network: str | None, port: str | None, timeout: int) -> None:
+def boot(
+    name: str, host: str, networks: tuple[str, ...], ports: tuple[str, ...], timeout: int
+) -> None:
     """Boot a guest, and print its addresses."""
-    if network is not None and port is not None:
+    if networks and ports:
         raise click.UsageError("Give --network or --port, not both: a port has its network.")
     found = _running()
     where = found.host(host)
-    on = _resource(found, "network", network) if port is None else _resource(found, "port", port)
+    kind = "port" if ports else "network"
+    on = [_resource(found, kind, wanted) for wanted in ports or networks or [None]]
     guest = found.guest(on, where, name, seconds=timeout)
-    for address in guest.addresses:
+    for address in (addresses := [each for nic in guest.interfaces for each in nic.addresses]):
         click.echo(address)
-    if not guest.addresses:
+    if not addresses:
         click.echo(f"{name} is wired, but its port has no address.", err=True)
 
 

@@ -48,6 +48,12 @@ def test_boot_uses_the_only_network_and_otherwise_lists_them(lab, user):
     assert printed.startswith("10.1.0.")
 
 
+def test_boot_gives_a_nic_for_each_network(lab, user):
+    lab.network("10.0.0.0/24", name="front"), lab.network("10.0.1.0/24", name="back")
+    printed = user.run("boot", "a", "--host", "host1", "--network", "front", "--network", "back")
+    assert printed.split() == ["10.0.0.2", "10.0.1.2"]
+
+
 def test_rm_deletes_only_the_ports_that_boot_made(lab, user, web):
     given = lab.api.create("port", network_id=web.vif.network_id, name="given")
     user.run("boot", "db", "--host", "host2", "--port", "given")
