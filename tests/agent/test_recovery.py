@@ -234,6 +234,16 @@ def test_flushed_rules_and_flows_come_back(lab, host, near, far):
 
 
 @pytest.mark.ovs
+def test_an_audit_leaves_sound_flows_alone(lab, host, red):
+    lab.guest(lab.port(red, host, port_security_enabled=True), host)
+    complained = logged(host.agent, "changed the flows")
+    rules = host.run("nft", "list", "ruleset").stdout
+    host.run("nft", "flush ruleset")
+    wait_for(lambda: rules == host.run("nft", "list", "ruleset").stdout, "an audit")
+    assert not complained()
+
+
+@pytest.mark.ovs
 @pytest.mark.parametrize("daemon", ["ovs-vswitchd", "ovsdb-server"])
 def test_the_agent_outlasts_open_vswitch(lab, host, red, near, far, nic, daemon):
     blue = lab.guest(lab.network(), host)

@@ -4,6 +4,7 @@ import logging
 import socket
 import struct
 import time
+from collections import Counter
 from pathlib import Path
 
 from quantum_agents.switches import programs
@@ -58,7 +59,7 @@ class OpenFlow:
         changes = layout.take_changes()
         in_step, self.in_step = self.in_step, False
         if not in_step:
-            if self._differ(layout):
+            if self._difference(layout):
                 self._ofctl("--bundle", "replace-flows", text=_text(layout.flows))
         elif changes:
             lines = (
@@ -88,15 +89,21 @@ class OpenFlow:
         if (began := time.monotonic()) < self._next_audit:
             return
         in_step, self.in_step = self.in_step, False
-        if in_step and self._differ(layout):
-            log.warning("Something changed the flows of %s. Restoring them.", self._path.stem)
+        if in_step and (flow := self._difference(layout)):
+            log.warning(
+                "Something changed the flows of %s. Restoring them: %s", self._path.stem, flow
+            )
         else:
             self.in_step = in_step
         self._next_audit = began + (time.monotonic() - began) / _AUDIT_SHARE
 
-    def _differ(self, layout: Layout) -> bool:
+    def _difference(self, layout: Layout) -> str:
+        """The first flow that is missing (+) or should not be there (-)."""
         lines = self._ofctl("diff-flows", text=_text(layout.flows), fine=(0, 2)).splitlines()
-        return any(not line.startswith(_NO_DAMAGE) for line in lines)
+        # It lists a flow that matches `ip_frag=yes` both ways, though nothing differs.
+        listed = Counter(line[1:] for line in lines)
+        real = (line for line in lines if listed[line[1:]] == 1)
+        return next((line for line in real if not line.startswith(_NO_DAMAGE)), "")
 
     def _ofctl(self, *command: str, text: str, fine: tuple[int, ...] = (0,)) -> str:
         target = f"unix:{self._path}"
