@@ -184,11 +184,13 @@ def expose(name: str) -> None:
 @click.argument("ports", required=False)
 @click.option("--from", "source", metavar="CIDR", help="By default, anywhere.")
 def allow(protocol: str, ports: str | None, source: str | None) -> None:
-    """Let connections in to guests, by a rule in the default security group.
+    """Let connections in to guests, by a rule in the admin's default security group.
 
-    PROTOCOL is tcp, udp, icmp, another name or number, or any. PORTS is like 22 or 8000-8080.
+    PROTOCOL is tcp, udp, icmp, another name, or any. PORTS is like 22 or 8000-8080.
     """
     span = None
+    if protocol.isdigit():
+        raise click.UsageError(f"Name the protocol before a port, as in `allow tcp {protocol}`.")
     if ports is not None:
         if not (ends := re.fullmatch(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", ports)):
             raise click.UsageError(f"PORTS is like 22 or 8000-8080, not {shown(ports)}.")

@@ -95,6 +95,7 @@ def test_a_boot_that_fails_says_why_and_is_undone(lab, user):
         (["router", "red", "rde"], "no network 'rde'"),
         (["expose", "wbe"], "Did you mean 'web'?"),
         (["allow", "tcp", "22-"], "like 22 or 8000-8080"),
+        (["allow", "22"], "allow tcp 22"),
         (["allow", "icmp", "8"], "Only tcp, udp and sctp have ports"),
         (["allow", "tcp", "--from", "nonsense"], "nonsense"),
         (["up"], "already up"),
