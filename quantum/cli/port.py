@@ -13,6 +13,7 @@ from quantum.vif import VifDriver
 _FORMATS = ("interfaces", "netplan", "cloud-init", "network-data")
 _SHOWN = (
     *("id", "name", "network_id", "mac_address", "fixed_ips", "device_id"),
+    *("port_security_enabled", "security_groups", "allowed_address_pairs"),
     *("binding:host_id", "binding:vif_type", "status", "status_reason"),
     *("dhcp_state", "dhcp_asked_at"),
 )
@@ -30,6 +31,10 @@ def show(name: str, config: Path | None, state_dir: Path | None) -> None:
     """Print where a port is and how it stands, with the reason that `openstack` leaves out."""
     found = find_one(connect(config, state_dir), "port", name)
     found["fixed_ips"] = ", ".join(fixed["ip_address"] for fixed in found["fixed_ips"])
+    found["port_security_enabled"] = str(found["port_security_enabled"]).lower()
+    found["security_groups"] = ", ".join(found["security_groups"]) or "none"
+    pairs = found["allowed_address_pairs"]
+    found["allowed_address_pairs"] = ", ".join(pair["ip_address"] for pair in pairs)
     print_table(["FIELD", "VALUE"], [(key, found[key] or "") for key in _SHOWN if key in found])
 
 

@@ -84,4 +84,6 @@ def test_a_port_shows_why_it_is_down(cloud):
     shown = quantum("port", "show", "web", "--state-dir", cloud.folder).stdout
     assert "10.0.0.2" in shown
     assert "No agent has registered host 'compute1'" in shown
+    (default,) = cloud.api.list("security_group")
+    assert f"port_security_enabled true security_groups {default['id']}" in " ".join(shown.split())
     assert shown.split()[-3:] == ["dhcp_state", "never", "dhcp_asked_at"]
