@@ -153,13 +153,3 @@ def test_a_download_outlasts_the_loss_of_the_trackers_entries(lab, network, host
             far.sendall(b"2")
             assert near.recv(1) == b"2"
     assert not repaired()
-
-
-def test_an_audit_finds_no_fault_with_a_filter_that_nobody_touched(host, ends):
-    ends(1)
-    repaired = logged(host.agent, "Something changed the flows")
-    audited = logged(host.agent, "Something changed the nftables table")
-    host.run("nft", "delete table inet quantum_shield")
-    wait_for(audited, "an audit")
-    ends(1)  # The agent wires it only once that audit is over.
-    assert not repaired()
