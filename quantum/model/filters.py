@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from quantum.model.resources import AddressPair, FixedIp
 
-ICMP, TCP, UDP, ICMPV6, SCTP = 1, 6, 17, 58, 132
+ICMP, TCP, UDP, AH, ICMPV6, SCTP = 1, 6, 17, 51, 58, 132
+EXTENSION_HEADERS = (43, 44, AH, 60)  # IPv6's, but for 0, which in a rule means any protocol.
 WITH_PORTS = (TCP, UDP, SCTP)
 MOST_LOCKED_TO = 300  # Room for a /24 as a pair. A hypervisor makes several flows of each.
 

@@ -143,6 +143,7 @@ def test_a_bad_rule_is_refused_with_neutrons_type(project):
         ("RuleExists", {"direction": "egress", "protocol": "0"}),
         *(("RuleInvalidProtocol", {"protocol": p}) for p in ("tpc", 256, -1, True, [], 6.0)),
         ("RuleInvalidProtocol", {"protocol": "ipv6-frag", "ethertype": "IPv6"}),
+        ("RuleInvalidProtocol", {"protocol": "ah", "ethertype": "IPv6"}),
         ("RuleInvalidEtherType", {"ethertype": "ARP"}),
         ("EthertypeConflictWithProtocol", {"protocol": "ipv6-icmp"}),
         ("ProtocolRequiredWithPorts", tcp(1, 2, protocol=None)),

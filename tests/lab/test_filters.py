@@ -15,7 +15,7 @@ from quantum.model.resources import tap_name
 from quantum.model.verdicts import Packet
 from tests.agent.devices import Nic, Tap, links
 from tests.lab.test_metadata import identity
-from tests.support.packets import arrivals, deliver, encode, fragments
+from tests.support.packets import arrivals, deliver, encode, extended, fragments
 from tests.support.waiting import wait_for
 
 STATIC = {"enable_dhcp": False}
@@ -150,7 +150,13 @@ def test_a_guest_cannot_be_another_and_what_it_needs_goes_on_working(lab, undo):
         hidden = [encode(udp4, mark, ear.mac, each) for each in tags]
         hidden += fragments(advertisement, mark, ear.mac, 8)
         hidden += fragments(forged["a DHCP answer"], mark, ear.mac, 8)
+        for name in ("a router advertisement", "a DHCPv6 answer"):
+            rows = ([0], [43], [44], [51], [60, 51], [60, 44, 60], [60] * 20, [60] * 150)
+            hidden += (extended(forged[name], mark, ear.mac, row) for row in rows)
         assert mark not in deliver(mine, ear, hidden)
+        for row in ([0], [43, 60], [51]):
+            mark = os.urandom(8)
+            assert mark in deliver(mine, ear, [extended(udp6, mark, ear.mac, row)])
 
     assert guest.eth0.renew(4)
     assert guest.eth0.renew(6)

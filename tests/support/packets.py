@@ -46,6 +46,16 @@ def fragments(packet, mark, to, size):
         yield frame(header + part, to=to, source=packet.source_mac, ethertype=ethertype)
 
 
+def extended(packet, mark, to, headers):
+    """An IPv6 packet in one frame, behind empty extension headers of these kinds."""
+    body, following = _transport(packet, mark), packet.protocol
+    for kind in reversed(headers):
+        rest = {44: bytes(3) + os.urandom(4), 51: b"\x02" + bytes(14)}.get(kind, bytes(7))
+        body, following = bytes([following]) + rest + body, kind
+    whole = _header(packet, following, len(body)) + body
+    return frame(whole, to=to, source=packet.source_mac, ethertype=_ETHERTYPES[6])
+
+
 def arrivals(sender, receiver, packets):
     """Whether each packet got from one end to the other. The ends have a `mac`."""
     marks = [os.urandom(8) for _ in packets]

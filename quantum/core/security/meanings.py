@@ -20,11 +20,21 @@ from quantum.errors import (
     SecurityGroupRuleParameterConflict,
 )
 from quantum.hints import nearest, shown
-from quantum.model.filters import ICMP, ICMPV6, SCTP, TCP, UDP, WITH_PORTS, Rule
+from quantum.model.filters import (
+    AH,
+    EXTENSION_HEADERS,
+    ICMP,
+    ICMPV6,
+    SCTP,
+    TCP,
+    UDP,
+    WITH_PORTS,
+    Rule,
+)
 from quantum.model.security import SecurityGroupRule
 
 PROTOCOLS = {
-    "ah": 51,
+    "ah": AH,
     "dccp": 33,
     "egp": 8,
     "esp": 50,
@@ -49,8 +59,7 @@ PROTOCOLS = {
     "udplite": 136,
     "vrrp": 112,
 }
-_EXTENSION_HEADERS = (43, 44, 60)
-_IPV6_ONLY = (ICMPV6, 59)
+_IPV6_ONLY = (43, 44, ICMPV6, 59, 60)
 _EVERY_PORT = (1, 65535)
 
 
@@ -94,7 +103,8 @@ class PortNumber(Integer):
 
     def refusal(self, field: str, reason: str) -> ApiError:
         return SecurityGroupInvalidPortValue(
-            f"Invalid value for port {reason}. Give {field} a number up to 65535."
+            f"Invalid value for port {reason}. Give {field} a number from 0 to 65535, "
+            "or leave it out to mean any."
         )
 
 
@@ -147,11 +157,11 @@ def normalised(rule: SecurityGroupRule) -> Rule:
 
 def _protocol(rule: SecurityGroupRule, version: int) -> int | None:
     number = PROTOCOLS[rule.protocol] if rule.protocol in PROTOCOLS else int(rule.protocol or 0)
-    if version == 4 and number in (*_IPV6_ONLY, *_EXTENSION_HEADERS):
+    if version == 4 and number in _IPV6_ONLY:
         raise SecurityGroupEthertypeConflictWithProtocol(
             f"Invalid ethertype IPv4 for protocol {rule.protocol}. Set ethertype to IPv6."
         )
-    if number in _EXTENSION_HEADERS:
+    if version == 6 and number in EXTENSION_HEADERS:
         raise SecurityGroupRuleInvalidProtocol(
             f"Security group rule protocol {rule.protocol} not supported, as filters look past "
             "IPv6's extension headers. Name the protocol that follows them."
@@ -163,8 +173,9 @@ def _ports(low: int | None, high: int | None) -> tuple[int, int] | None:
     if 0 in (low, high):
         raise SecurityGroupInvalidPortValue("Invalid value for port 0. Ports start at 1.")
     if low is None or high is None or low > high:
+        mend = "Give both" if None in (low, high) else "Swap them"
         raise SecurityGroupInvalidPortRange(
-            "For TCP/UDP protocols, port_range_min must be <= port_range_max. Give both."
+            f"For TCP/UDP protocols, port_range_min must be <= port_range_max. {mend}."
         )
     return None if (low, high) == _EVERY_PORT else (low, high)
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from quantum.model import verdicts
-from quantum.model.filters import TCP, Rule
+from quantum.model.filters import AH, EXTENSION_HEADERS, TCP, UDP, Rule
 from quantum_agents.switches.linuxbridge import marks
 from quantum_agents.switches.shield import BRIDGE_GROUP
 
 _IP = {4: "ip", 6: "ip6"}
-_AH = 51
+_EXTENSIONS = (0, *EXTENSION_HEADERS)
 _FROM = "meta mark . ether saddr"
 _MULTICAST = "ether daddr & 01:00:00:00:00:00 != 00:00:00:00:00:00"
 _TARGET = "@th,64,128"
@@ -38,6 +38,8 @@ _ANSWERS = {v: _dhcp(v, verdicts.DHCP_SERVER, verdicts.DHCP_CLIENT) for v in _IP
 # Only what a filtered port sends or may get is tracked, in a zone for each bridge.
 # Reassembly has the priority -400 and conntrack -200. The first chain that binds a connection's
 # addresses is the last to see it, so binding each to itself keeps other programs' NAT away.
+# Rules cannot see past IPv6's AH, as conntrack does. Neither sees past a long row of extension
+# headers, and then no test of the protocol is true, not even `!=`.
 FIXED = f"""
     set ports {{ type mark; }}
     set newcomers {{ type mark; }}
@@ -74,6 +76,7 @@ FIXED = f"""
     chain from_guest {{
         type filter hook prerouting priority -190
         meta mark != @ports accept
+        ip6 nexthdr {_any(_EXTENSIONS)} jump extended
         meta l4proto != tcp jump fixed_egress
         ip saddr 0.0.0.0 drop
         ip6 saddr :: drop
@@ -81,6 +84,13 @@ FIXED = f"""
         ct direction reply goto as_ingress
         ct state new,established ct mark set meta mark ^ {marks.OPENER}
         goto as_egress
+    }}
+    chain extended {{
+        meta l4proto ah ct state invalid,untracked drop
+        meta nfproto ipv6 ct original protocol {UDP} \
+            ct original proto-dst {verdicts.DHCP_CLIENT[6]} meta l4proto ah drop
+        meta l4proto != {_any(set(_EXTENSIONS) - {AH})} return
+        drop
     }}
     chain fixed_egress {{
         icmpv6 type 133 jump router_options
@@ -166,9 +176,7 @@ def _remote(rule: Rule) -> str:
 def _by_connection(rule: Rule, remote: str, side: str) -> Iterator[str]:
     yield f"meta nfproto ipv{rule.ip_version}"
     yield f"ct mark {'!=' if side == 'original' else '=='} {marks.RESUMED}"
-    if (rule.ip_version, rule.protocol) == (6, _AH):  # Conntrack looks past it.
-        yield f"meta l4proto {_AH}"
-    elif rule.protocol is not None:
+    if rule.protocol is not None:
         yield f"ct original protocol {rule.protocol}"
     ports = rule.ports
     if rule.icmp_type is not None:  # Conntrack keeps the type and the code where a port would be.
