@@ -8,6 +8,7 @@ from pathlib import Path
 from quantum.model.filters import PortFilter
 from quantum_agents.switch import SwitchUnavailable
 from quantum_agents.switches import programs
+from quantum_agents.switches.linuxbridge import marks
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +17,8 @@ _NEEDS = """table inet quantum_probe {
     chain keeping { type nat hook postrouting priority -199; snat ip to ip saddr; }
 }
 """
+_MOST_ONE_BY_ONE = 8  # Each runs a program that reads the whole table, while the host waits.
+_OPENED_HERE = f"{marks.of_port(0) ^ marks.OPENER:#x}/0xff000000"
 _OR_ELSE = "or turn the port's security off."
 
 
@@ -41,14 +44,19 @@ def forget(zone: int, arriving: PortFilter, beside: Iterable[PortFilter]) -> Non
     """Drop what is left of a moving guest's TCP connections from an earlier stay on this host.
 
     Their sequence numbers have gone on since, so conntrack would call every packet invalid. Those
-    with a guest `beside` it have been tracked all along, and stay.
+    with a guest `beside` it have been tracked all along, and stay. But if it had opened very many
+    from here, all of those go.
     """
     local = {address for port in beside for address in _addresses(port)}
     try:
         for address in _addresses(arriving):
             _conntrack("-D", zone, "-d", address, "--mark", "0/0xff000000")  # No local opener.
             opened = _conntrack("-L", zone, "-s", address)
-            for other in set(re.findall(r"(?m)^.*? dst=(\S+)", opened)) - local:
+            others = set(re.findall(r"(?m)^.*? dst=(\S+)", opened)) - local
+            if len(others) > _MOST_ONE_BY_ONE:
+                _conntrack("-D", zone, "-s", address, "--mark", _OPENED_HERE)
+                continue
+            for other in others:
                 _conntrack("-D", zone, "-s", address, "-d", other)
     except SwitchUnavailable as error:
         log.warning("A guest that moves back here may lose its connections. %s", error)
