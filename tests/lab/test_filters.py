@@ -288,6 +288,9 @@ def test_a_moved_guest_keeps_its_connections_and_its_filter(lab, undo):
     mover, peer = (boot(lab, network, lab.hosts[n], both) for n in (0, 2))
     boot(lab, network, mover.host)  # So that the host keeps the network, and what it has tracked.
     sessions = Session(undo, peer, mover, 22), Session(undo, mover, peer, 22)
+    syn = Packet(source_mac=mover.mac, source=mover.address, protocol=TCP, source_port=9)
+    many = [replace(syn, destination=f"10.0.0.{n}", destination_port=22) for n in range(200, 220)]
+    assert all(arrivals(raw(undo, mover), raw(undo, peer), many))  # Too many to forget one by one.
     # Away, back to where its connections were once seen, away again, and to its peer.
     for host, server_first in ((1, True), (0, False), (1, False), (2, True)):
         mover.move(lab.hosts[host])
@@ -353,6 +356,10 @@ def test_nothing_passes_before_the_filter_is_in_or_while_it_is_flushed(lab, undo
     assert arrivals(peer, tap, [ssh, telnet]) == [True, False]
 
     damages = [["nft", "delete table inet quantum_filter"], ["nft", "flush ruleset"]]
+    if lab.switch == "linuxbridge":
+        allow(lab, own, "tcp", 24)  # So that the agent has not yet read this chain back.
+        wait_for(lambda: arrivals(peer, tap, [replace(ssh, destination_port=24)])[0], "the rule")
+        damages.insert(0, ["nft", f"flush chain inet quantum_filter ingress_{own}"])
     for damage in (
         damages if lab.switch == "linuxbridge" else [["ovs-ofctl", "del-flows", "br-int"]]
     ):

@@ -17,6 +17,7 @@ Chains = Mapping[str, Sequence[str]]
 
 _ELEMENTS = re.compile(r"\s*elements = \{([^}]*)\}")
 _SET = re.compile(r"(?:set|map) ([\w-]+) \{[^{}]*?" + _ELEMENTS.pattern)
+_PART = re.compile(r"(?ms)^\t(\w+ [\w-]+) \{$(.*?)^\t\}")
 
 
 class Table:
@@ -30,7 +31,8 @@ class Table:
         self._was_there: dict[Element, bool] = {}
         self._shape: tuple[Mapping[str, str], Chains] = {}, {}
         self._committed_shape: tuple[Mapping[str, str], Chains] = self._shape
-        self._rules: list[str] | None = None
+        self._rules: dict[str, list[str]] | None = None
+        """Its parts as `nft` lists them, but for those that were shaped since it last did."""
 
     @property
     def raised(self) -> bool:
@@ -75,8 +77,13 @@ class Table:
             known = [None] * len(tables)
             _run("".join(table._whole() for table in tables))
         for table, rules in zip(tables, known, strict=True):
-            if rules is None or table._shape is not table._committed_shape:
-                rules = table._list("--terse", fine=(0,)).split()
+            if rules is None:
+                rules = _parts(table._list("--terse", fine=(0,)))
+            elif table._shape is not table._committed_shape:
+                old, new = _shaped(*table._committed_shape), _shaped(*table._shape)
+                rules = {
+                    name: each for name, each in rules.items() if old.get(name) == new.get(name)
+                }
             table._rules, table._committed_shape = rules, table._shape
         return bool(script)
 
@@ -91,7 +98,12 @@ class Table:
         # Each version of nft prints members in its own way, so they are only counted.
         sizes = {name: members.count(",") + 1 for name, members in _SET.findall(listing)}
         wanted = Counter(name for name, _ in self._owners)
-        if _ELEMENTS.sub("", listing).split() != self._rules or sizes != wanted:
+        found, shaped = _parts(listing), _shaped(*self._committed_shape)
+        # Listing after each change would cost as much as all the rules. So new ones are counted.
+        for name in shaped.keys() - self._rules.keys():
+            is_whole = name.startswith("set ") or len(found.get(name, ())) == len(shaped[name])
+            self._rules[name] = found[name] if is_whole and name in found else ["missing"]
+        if found != self._rules or sizes != wanted:
             self._note_damage()
             self._rules = None
 
@@ -141,7 +153,23 @@ class Table:
         )
 
     def _list(self, *options: str, fine: tuple[int, ...]) -> str:
-        return programs.run("nft", *options, "list", "table", *self._name.split(), fine=fine)
+        lines = len(self._owners) + sum(map(len, self._shape[1].values()))
+        command = (*options, "list", "table", *self._name.split())
+        return programs.run("nft", *command, fine=fine, lines=lines)
+
+
+def _parts(listing: str) -> dict[str, list[str]]:
+    """The lines of each set and chain, less elements. Those of the table itself have no name."""
+    bare = _ELEMENTS.sub("", listing)
+    parts = [*_PART.findall(bare), ("", _PART.sub("", bare))]
+    return {name: [*filter(None, map(str.strip, text.splitlines()))] for name, text in parts}
+
+
+def _shaped(sets: Mapping[str, str], chains: Chains) -> dict[str, Sequence[str]]:
+    return {
+        **{f"set {name}": [kind] for name, kind in sets.items()},
+        **{f"chain {name}": rules for name, rules in chains.items()},
+    }
 
 
 def _run(script: str) -> None:

@@ -19,15 +19,17 @@ def require(program: str, package: str) -> None:
         raise ConfigError(f"The agent needs the program `{program}`. Install {package}.")
 
 
-def run(program: str, *arguments: str, text: str = "", fine: Container[int] = (0,)) -> str:
-    """What the program prints when it is given `text` to read."""
+def run(
+    program: str, *arguments: str, text: str = "", fine: Container[int] = (0,), lines: int = 0
+) -> str:
+    """What the program prints, in about so many `lines`, when it is given `text` to read."""
     try:
         done = subprocess.run(
             [_find(program) or program, *arguments],
             input=text,
             capture_output=True,
             errors="replace",
-            timeout=PATIENCE_SECONDS + text.count("\n") // _LINES_A_SECOND,
+            timeout=PATIENCE_SECONDS + (lines + text.count("\n")) // _LINES_A_SECOND,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise SwitchUnavailable(f"`{program}` did not finish: {error}.") from None
