@@ -87,8 +87,8 @@ FIXED = f"""
     }}
     chain extended {{
         meta l4proto ah ct state invalid,untracked drop
-        meta nfproto ipv6 ct original protocol {UDP} \
-            ct original proto-dst {verdicts.DHCP_CLIENT[6]} meta l4proto ah drop
+        meta l4proto ah ct original protocol {UDP} \
+            ct original proto-dst {verdicts.DHCP_CLIENT[6]} drop
         meta l4proto != {_any(set(_EXTENSIONS) - {AH})} return
         drop
     }}
