@@ -32,7 +32,7 @@ test: setup ## lint, then the three stages below
 
 # Four at a time even on two cores, as packet tests spend much of their time waiting.
 test-native: setup ## every test, with Open vSwitch on its userspace datapath
-	scripts/as-root.sh $(BIN)/pytest -n 4 --datapath=netdev $(ARGS)
+	scripts/as-root.sh $(BIN)/pytest -n 4 --dist worksteal --datapath=netdev $(ARGS)
 
 test-linuxbridge: setup ## the packet tests on Linux bridges
 	scripts/as-root.sh $(WIRE) -m "wire and not vlans" --switch linuxbridge $(ARGS)

@@ -213,6 +213,21 @@ def test_a_deleted_bridge_comes_back_with_its_devices(lab, host, red, near, far,
     wait_for(lambda: not configurations(lab, host)["problems"], "no problem")
 
 
+def test_a_restart_keeps_the_tables_that_are_right_and_no_others(lab, host, near):
+    def tables():
+        listing = host.run("nft", "--handle", "list", "ruleset").stdout
+        return dict(re.findall(r"table (\w+ quantum_(?!latch)\w+) { # handle (\d+)", listing))
+
+    before = tables()
+    host.agent.restart()
+    assert tables() == before
+    host.agent.stop()
+    meddled = min(before)
+    host.run("nft", f"add chain {meddled} theirs")
+    host.agent.start()
+    assert {name for name, _ in tables().items() - before.items()} == {meddled}
+
+
 def test_flushed_rules_and_flows_come_back(lab, host, near, far):
     assert ping(near, far.address)
 

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from quantum_agents.switch import SwitchUnavailable
 from quantum_agents.switches import programs
@@ -21,11 +22,13 @@ _PART = re.compile(r"(?ms)^\t(\w+ [\w-]+) \{$(.*?)^\t\}")
 
 
 class Table:
-    """Nothing reaches the kernel before `commit`, and the first replaces the table in one step."""
+    """Nothing reaches the kernel before `commit`. The first replaces the table, if it differs."""
 
     def __init__(self, family: str, name: str, body: str) -> None:
         self._name = f"{family} {name}"
         self._body = body
+        self._inherited = True
+        """Whether the kernel may still have it as the last agent left it."""
         self._owned: dict[Hashable, frozenset[Element]] = {}
         self._owners: Counter[Element] = Counter()
         self._was_there: dict[Element, bool] = {}
@@ -64,7 +67,7 @@ class Table:
         """Any others are changed in the same transaction. False if none was needed."""
         tables = (self, *others)
         known = [table._rules for table in tables]
-        script = "".join(t._changes() if t.raised else t._whole() for t in tables)
+        script = "".join(t._changes() if t.raised else t._unless_kept() for t in tables)
         for table in tables:
             table._rules, table._was_there = None, {}
         try:
@@ -117,6 +120,21 @@ class Table:
         table = f"{self._deletion()}table {self._name} {{\n{self._body}\n}}\n"
         return table + "".join(self._growth({}, {})) + self._lines("add", self._owners)
 
+    def _unless_kept(self) -> str:
+        """Replacing a table, even by its twin, can drop a packet that is half-way through it.
+
+        Only `nft` knows how it would list ours, so it is tried in a namespace that then vanishes.
+        """
+        script, inherited, self._inherited = self._whole(), self._inherited, False
+        if not (inherited and (found := self._list(fine=(0, 1)))):
+            return script
+        trial = ("--net", "sh", "-c", '"$0" -f - && "$0" list ruleset', programs.path("nft"))
+        with suppress(SwitchUnavailable):
+            wanted = programs.run("unshare", *trial, text=script)
+            if (_parts(found), _members(found)) == (_parts(wanted), _members(wanted)):
+                return ""
+        return script
+
     def _changes(self) -> str:
         before = self._was_there.items()
         gone = [each for each, was in before if was and each not in self._owners]
@@ -163,6 +181,10 @@ def _parts(listing: str) -> dict[str, list[str]]:
     bare = _ELEMENTS.sub("", listing)
     parts = [*_PART.findall(bare), ("", _PART.sub("", bare))]
     return {name: [*filter(None, map(str.strip, text.splitlines()))] for name, text in parts}
+
+
+def _members(listing: str) -> dict[str, set[str]]:
+    return {name: {*map(str.strip, text.split(","))} for name, text in _SET.findall(listing)}
 
 
 def _shaped(sets: Mapping[str, str], chains: Chains) -> dict[str, Sequence[str]]:

@@ -25,7 +25,7 @@ def run(
     """What the program prints, in about so many `lines`, when it is given `text` to read."""
     try:
         done = subprocess.run(
-            [_find(program) or program, *arguments],
+            [path(program), *arguments],
             input=text,
             capture_output=True,
             errors="replace",
@@ -36,6 +36,10 @@ def run(
     if done.returncode not in fine:
         raise SwitchUnavailable(f"`{program}` failed: {' '.join(done.stderr.split())[:500]}")
     return done.stdout
+
+
+def path(program: str) -> str:
+    return _find(program) or program
 
 
 @cache
