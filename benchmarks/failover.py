@@ -41,7 +41,7 @@ def measure(switch: str, kills: int) -> Outage:
             Path(folder) / "lab", hosts=3, switch=switch, network_hosts=["host2", "host3"]
         ) as lab,
     ):
-        lab.allow("icmp", sources=["0.0.0.0/0"])
+        lab.allow("icmp", source="0.0.0.0/0")
         network = lab.network("10.0.0.0/24")
         router = lab.router(network, distributed=False, ha=True)
         address = lab.floating_ip(lab.guest(network, lab.hosts[0]))
