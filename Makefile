@@ -10,7 +10,7 @@ SETUP := PYTHON="$(PYTHON)" VENV="$(VENV)" scripts/setup.sh
 WIRE := $(BIN)/pytest -p no:cacheprovider -p no:xdist tests/lab tests/agent
 
 MAKEFLAGS += --no-print-directory
-.PHONY: help demo test bench setup lint test-native test-linuxbridge test-kernel-ovs
+.PHONY: help demo test bench setup lint test-native test-linuxbridge test-kernel-ovs test-compat
 
 help:
 	@echo 'Each target installs what it needs, and uses sudo only for packages and namespaces.'
@@ -40,6 +40,9 @@ test-linuxbridge: setup ## the packet tests on Linux bridges
 
 test-kernel-ovs: setup ## the main packet tests on Open vSwitch's kernel datapath
 	scripts/with-module.sh openvswitch $(WIRE) -m smoke --switch ovs --datapath system $(ARGS)
+
+test-compat: setup ## other people's clients and test suites, against Quantum
+	scripts/as-root.sh $(BIN)/pytest -n 2 --dist loadfile --datapath=netdev tests/compat $(ARGS)
 
 lint: ## check style, types, import rules and shell scripts
 	@$(SETUP) lint
