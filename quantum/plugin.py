@@ -99,6 +99,14 @@ class Route(Struct, frozen=True):
     handler: Callable[[Transaction, Call], object]
     role: Literal["admin", "member", "reader"] = "admin"
     """The least role that may call it."""
+    summary: str = ""
+    """This and the rest only describe the route, in the OpenAPI document."""
+    body: Any = Any
+    """The type of the body that the handler expects, such as a record's. None means no body."""
+    reply: Any = Any
+    """The type of the handler's result."""
+    query: Mapping[str, Any] = {}
+    """The type of each parameter."""
 
 
 class Extension(Struct, frozen=True):

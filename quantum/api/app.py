@@ -128,7 +128,7 @@ class App:
 
 def _mapper(endpoints: Iterable[Endpoint]) -> Mapper:
     by_path: dict[str, dict[str, Handler]] = {}
-    for method, path, handler in endpoints:
+    for method, path, handler, _ in endpoints:
         if by_path.setdefault(path, {}).setdefault(method, handler) is not handler:
             raise LoadError(f"Two plugins both serve {method} {path}. Disable one of them.")
     mapper = Mapper(controller_scan=None, register=False)

@@ -10,6 +10,7 @@ import msgspec
 from webob import Request
 from webob.request import DisconnectionError
 
+from quantum.api.about import About
 from quantum.core.context import Context
 from quantum.core.journal import Interest
 from quantum.core.kinds import Seconds
@@ -124,6 +125,8 @@ class Endpoint(NamedTuple):
     method: str
     path: str
     handler: Handler
+    about: About | None = None
+    """Without it, the route is left out of the OpenAPI document."""
 
 
 def too_large() -> HTTPRequestEntityTooLarge:

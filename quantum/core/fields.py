@@ -35,6 +35,8 @@ class Field:
     update: Who = Who.NOBODY
     get: Callable[[Any], Any] | None = None
     """Computes its value from the record."""
+    shows: Any = None
+    """What a reply holds, if that is not of its `kind`: a record's type, or another kind."""
     where: Callable[[Context, Sequence[str]], Clause] | None = None
     """Filters by it, given the query's texts."""
 

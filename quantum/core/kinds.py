@@ -17,6 +17,8 @@ from quantum.hints import nearest, shown
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _MAC = re.compile(r"[0-9a-f]{2}([:-][0-9a-f]{2}){5}", re.IGNORECASE | re.ASCII)
 
+Schema = dict[str, Any]
+
 
 class Kind(ABC):
     converts: ClassVar[bool] = False
@@ -25,6 +27,10 @@ class Kind(ABC):
     @abstractmethod
     def parse(self, value: Any) -> Any:
         """The canonical value, or a ValueError whose text gives the reason and the mend."""
+
+    def schema(self, reply: bool) -> Schema:
+        """The JSON Schema of its canonical values: in a reply, or with its limits in a request."""
+        return {}
 
     def check(self, field: str, value: Any) -> Any:
         try:
@@ -37,6 +43,13 @@ class Kind(ABC):
         if self.converts:
             return InvalidInput(f"Invalid input for operation: {field}: {reason}{stop}")
         return HTTPBadRequest(f"Invalid input for {field}. Reason: {reason}{stop}")
+
+
+def or_null(schema: Schema) -> Schema:
+    if not isinstance(schema.get("type"), str):
+        return {"anyOf": [schema, {"type": "null"}]}
+    choices = {"enum": [*schema["enum"], None]} if "enum" in schema else {}
+    return {**schema, "type": [schema["type"], "null"], **choices}
 
 
 def _string(value: Any) -> str:
@@ -52,6 +65,10 @@ class Text(Kind):
     longest: int = 255
     empty: bool = True
 
+    def schema(self, reply: bool) -> Schema:
+        limits = {"maxLength": self.longest} | ({} if self.empty else {"minLength": 1})
+        return {"type": "string", **({} if reply else limits)}
+
     def parse(self, value: Any) -> str:
         text = _string(value)
         if len(text) > self.longest:
@@ -66,6 +83,9 @@ class Word(Kind):
 
     _PATTERN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,254}")
 
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "pattern": f"^{self._PATTERN.pattern}$"}
+
     def parse(self, value: Any) -> str:
         if not self._PATTERN.fullmatch(_string(value)):
             raise ValueError(
@@ -79,6 +99,9 @@ class Boolean(Kind):
     converts = True
     _WORDS: ClassVar = {"true": True, "1": True, "false": False, "0": False}
 
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "boolean"}
+
     def parse(self, value: Any) -> bool:
         if isinstance(value, str | int) and (word := str(value).lower()) in self._WORDS:
             return self._WORDS[word]
@@ -90,6 +113,9 @@ class Integer(Kind):
     low: int = 0
     high: int = 2**31 - 1
     converts = True
+
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "integer", **({} if reply else {"minimum": self.low, "maximum": self.high})}
 
     def parse(self, value: Any) -> int:
         if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,30}", value):
@@ -106,6 +132,9 @@ class Seconds(Kind):
 
     MOST = 600
 
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "number", "minimum": 0, "maximum": self.MOST}
+
     def parse(self, value: Any) -> float:
         try:
             if not isinstance(value, bool) and 0 <= float(value) <= self.MOST:
@@ -119,6 +148,10 @@ class Seconds(Kind):
 class Choice(Kind):
     choices: Collection[str | int]
 
+    def schema(self, reply: bool) -> Schema:
+        words = all(isinstance(choice, str) for choice in self.choices)
+        return {"type": "string" if words else "integer", "enum": sorted(self.choices)}
+
     def parse(self, value: Any) -> str | int:
         by_text = {str(choice): choice for choice in self.choices}
         if isinstance(value, str | int) and str(value) in by_text:
@@ -127,6 +160,9 @@ class Choice(Kind):
 
 
 class Uuid(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "format": "uuid"}
+
     def parse(self, value: Any) -> str:
         if not isinstance(value, str) or not _UUID.fullmatch(value):
             raise ValueError(f"{shown(value)} is not a valid UUID. Give the id, not the name")
@@ -134,6 +170,9 @@ class Uuid(Kind):
 
 
 class Ip(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "format": "ip-address", "examples": ["10.0.0.5"]}
+
     def parse(self, value: Any) -> str:
         try:
             if isinstance(value, str) and len(value) < 64 and "%" not in value:
@@ -148,6 +187,9 @@ class Cidr(Kind):
 
     converts = True
 
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "format": "cidr", "examples": ["10.0.0.0/24"]}
+
     def parse(self, value: Any) -> str:
         try:
             if isinstance(value, str) and len(value) < 64 and "/" in value and "%" not in value:
@@ -158,6 +200,9 @@ class Cidr(Kind):
 
 
 class Mac(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "pattern": "^[0-9A-Fa-f][02468ACEace]([:-][0-9A-Fa-f]{2}){5}$"}
+
     def parse(self, value: Any) -> str:
         if not isinstance(value, str) or not _MAC.fullmatch(value):
             raise ValueError(
@@ -170,6 +215,9 @@ class Mac(Kind):
 
 
 class Time(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "format": "date-time"}
+
     def parse(self, value: Any) -> str:
         try:
             moment = datetime.fromisoformat(_string(value))
@@ -186,6 +234,9 @@ class Dictionary(Kind):
 
     largest: int = 4095
 
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "object"}
+
     def parse(self, value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise ValueError(f"{shown(value)} is not a dictionary. Give a JSON object")
@@ -200,6 +251,10 @@ class Nullable(Kind):
     meaning: Any = None
     """What null stands for."""
 
+    def schema(self, reply: bool) -> Schema:
+        schema = self.kind.schema(reply)
+        return schema if reply and self.meaning is not None else or_null(schema)
+
     def parse(self, value: Any) -> Any:
         return self.meaning if value is None else self.kind.parse(value)
 
@@ -212,6 +267,10 @@ class ListOf(Kind):
     item: Kind
     most: int
     repeats: bool = False
+
+    def schema(self, reply: bool) -> Schema:
+        limits = {"maxItems": self.most} | ({} if self.repeats else {"uniqueItems": True})
+        return {"type": "array", "items": self.item.schema(reply), **({} if reply else limits)}
 
     def parse(self, value: Any) -> tuple[Any, ...]:
         if not isinstance(value, list | tuple):
@@ -234,6 +293,12 @@ class Object(Kind):
     build: Callable[..., Any]
     keys: Mapping[str, Kind]
     all_required: bool = True
+
+    def schema(self, reply: bool) -> Schema:
+        keys = {key: kind.schema(reply) for key, kind in self.keys.items()}
+        needed = {"required": list(keys)} if self.all_required else {"minProperties": 1}
+        closed = {} if reply else {"additionalProperties": False}
+        return {"type": "object", "properties": keys, **needed, **closed}
 
     def parse(self, value: Any) -> Any:
         needed = (" and " if self.all_required else " or ").join(self.keys)
