@@ -13,13 +13,13 @@ from quantum.errors import ConfigError
 from quantum.files import write_atomically
 
 _CLOUDS = """\
-# For the openstack command: OS_CLIENT_CONFIG_FILE=<this file> OS_CLOUD=quantum
+# For openstack, its SDK and OpenTofu: OS_CLIENT_CONFIG_FILE=<this file> OS_CLOUD=quantum
 # The server rewrites this file each time it starts. Edit a copy.
 clouds:
   quantum:
-    auth_type: admin_token
+    auth_type: v3token
     auth:
-      endpoint: {url}
+      auth_url: {url}
       token: {token}
 """
 
@@ -102,6 +102,7 @@ class StateFolder:
     def _write_clouds(self) -> None:
         url, certificate = self.address()
         if url:
+            url = f"{url.rstrip('/')}/identity/v3"
             # A JSON string is a YAML string, whatever it holds.
             text = _CLOUDS.format(url=json.dumps(url), token=json.dumps(self.admin_token()))
             trust = f"    cacert: {json.dumps(str(certificate))}\n" if certificate else ""

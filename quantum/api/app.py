@@ -12,6 +12,7 @@ import msgspec
 from routes import Mapper
 from webob import Request
 
+from quantum.api import identity
 from quantum.api.exchange import BEGAN, Endpoint, Exchange, Handler, Reply, Wait
 from quantum.api.v2 import (
     discovery,
@@ -61,6 +62,7 @@ class App:
         self._mapper = _mapper(
             [
                 *discovery.endpoints(added),
+                *identity.endpoints(),
                 *(each for area in areas for each in area.endpoints()),
                 *resources.endpoints(),
                 *ports.endpoints(),
@@ -78,6 +80,7 @@ class App:
         try:
             reply = self._answer(environ, request_id, headers)
             body = b"" if reply.status == 204 else msgspec.json.encode(reply.body)
+            headers += reply.headers
         except Exception as error:
             reply = _refusal(error, request_id)
             body = msgspec.json.encode(reply.body)

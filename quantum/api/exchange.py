@@ -1,7 +1,8 @@
 """One request as handlers see it, and what they may answer."""
 
+import copy
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qs
@@ -32,6 +33,7 @@ STOPPING = "quantum.stopping"
 class Reply(NamedTuple):
     status: int
     body: object = None
+    headers: Sequence[tuple[str, str]] = ()
 
 
 class Wait(NamedTuple):
@@ -59,6 +61,12 @@ class Exchange:
 
     def write(self, work: Callable[[Context], T]) -> T:
         return self._service.write(work, self._token, self._request_id)
+
+    def with_token(self, token: str) -> "Exchange":
+        """The same request, for a caller whose token came some other way than in the header."""
+        other = copy.copy(self)
+        other._token = token
+        return other
 
     def seconds_left(self, of: float) -> float:
         """How much of a wait is left, counted from the request's arrival."""

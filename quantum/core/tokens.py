@@ -23,6 +23,7 @@ _table = tables.tokens
 _BY_DIGEST = select(_table.c.role, _table.c.project_id, _table.c.hosts, _table.c.expires_at).where(
     _table.c.digest == bindparam("digest")
 )
+_WHOLE = select(_table).where(_table.c.digest == bindparam("digest"))
 _INSERT = insert(_table)
 _DELETE = delete(_table).where(_table.c.id == bindparam("id"))
 _DELETE_FOLDERS = delete(_table).where(_table.c.state_folder == bindparam("folder"))
@@ -83,6 +84,11 @@ def authenticate(tx: Tx, secret: str) -> Caller:
     if row.expires_at is not None and row.expires_at <= tx.now:
         raise HTTPUnauthorized(f"The token expired at {row.expires_at}. Ask an admin for another.")
     return Caller(row.role, row.project_id, tuple(row.hosts))
+
+
+def own(ctx: Context, secret: str) -> Token:
+    """The record of the token that the caller was authenticated by."""
+    return records.convert(ctx.tx.all(_WHOLE, digest=_digest(secret)), Token)[0]
 
 
 def replace_admin(tx: Tx, state_folder: str, known: str) -> str:

@@ -227,9 +227,18 @@ def execute(place: str, command: tuple[str, ...]) -> None:
     become(_running().place(place), command or [os.getenv("SHELL") or "sh"])
 
 
+_OTHER_CLOUDS = (
+    "QUANTUM_CA OS_CLOUD OS_CACERT OS_REGION_NAME OS_ENDPOINT OS_NETWORK_ENDPOINT_OVERRIDE "
+    "OS_IDENTITY_API_VERSION OS_AUTH_TOKEN OS_USERNAME OS_USER_ID OS_PASSWORD OS_SYSTEM_SCOPE "
+    "OS_PROJECT_ID OS_PROJECT_NAME OS_TENANT_ID OS_TENANT_NAME OS_DOMAIN_ID OS_DOMAIN_NAME "
+    "OS_PROJECT_DOMAIN_ID OS_PROJECT_DOMAIN_NAME OS_USER_DOMAIN_ID OS_USER_DOMAIN_NAME "
+    "OS_APPLICATION_CREDENTIAL_ID OS_APPLICATION_CREDENTIAL_NAME OS_APPLICATION_CREDENTIAL_SECRET"
+)
+
+
 @lab.command()
 def env() -> None:
-    """Print shell exports for `quantum` and `openstack`.
+    """Print shell exports for `quantum`, `openstack` and OpenTofu.
 
     Use it as: eval "$(quantum lab env)"
     """
@@ -238,12 +247,12 @@ def env() -> None:
         "QUANTUM_LAB": str(found.folder),
         "QUANTUM_URL": found.url,
         "QUANTUM_TOKEN": found.token,
-        "OS_AUTH_TYPE": "admin_token",
-        "OS_ENDPOINT": found.url,
+        "OS_AUTH_TYPE": "v3token",
+        "OS_AUTH_URL": f"{found.url}/identity/v3",
         "OS_TOKEN": found.token,
     }
-    # What is left from a real cloud would send `openstack` there.
-    click.echo("unset OS_CLOUD OS_AUTH_URL OS_NETWORK_ENDPOINT_OVERRIDE QUANTUM_CA")
+    # What is left from a real cloud would send clients there, or its password here.
+    click.echo(f"unset {_OTHER_CLOUDS}")
     for name, value in exports.items():
         click.echo(f"export {name}={shlex.quote(value)}")
 

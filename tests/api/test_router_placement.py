@@ -65,6 +65,21 @@ def test_a_distributed_router_follows_its_guests(cloud):
     assert api.get("floatingip", floating["id"])["port_id"] is None
 
 
+def test_a_router_with_no_host_is_active_only_while_it_has_nothing_to_route(common):
+    api, outside = common.api, public(common)
+    for mode in ({}, SINGLE, HA):
+        router, (subnet_id,) = (
+            new_router(api, outside, **mode),
+            common.network("10.0.0.0/24")["subnets"],
+        )
+        assert (router["status"], "no interfaces" in router["status_reason"]) == ("ACTIVE", True)
+        attach(api, router, subnet_id=subnet_id)
+        assert standing(api, "router", router)[0] == "DOWN"
+        detach(api, router, subnet_id=subnet_id)
+        assert standing(api, "router", router)[0] == "ACTIVE"
+        assert api.update("router", router["id"], admin_state_up=False)["status"] == "DOWN"
+
+
 @pytest.mark.parametrize(("mode", "count"), [(SINGLE, 1), (HA, 2)])
 def test_a_router_waits_for_network_hosts(cloud, mode, count):
     api, plain = cloud.api, Pretender(cloud, "host1")

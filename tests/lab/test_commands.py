@@ -188,7 +188,8 @@ def test_tcpdump_on_the_trunk_shows_the_tags(lab, user, web):
 
 
 def test_env_serves_the_stock_openstack_command(user, web):
-    script = 'export OS_CLOUD=other; eval "$(quantum lab env)"; openstack network list -f json'
+    other = "export OS_CLOUD=other OS_USERNAME=me OS_PROJECT_NAME=mine OS_REGION_NAME=west"
+    script = f'{other}; eval "$(quantum lab env)"; openstack network list --project admin -f json'
     assert [network["Name"] for network in json.loads(user.shell(script))] == ["red"]
 
 

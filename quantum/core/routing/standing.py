@@ -33,6 +33,7 @@ TROUBLES = {
         "An admin must give it an uplink, or put the router on a network host that has them all."
     ),
 }
+_IDLE = "The router has no interfaces, so there is nothing for a host to route yet."
 _NO_GUESTS = "No host runs the router yet. It starts on each Linux host that has one of its guests."
 _NO_STANDBY = "The router has no standby. An admin must set [agent] network_host on a second host."
 
@@ -85,6 +86,9 @@ def _standing(wiring: Wiring, kinds: Rows) -> tuple[str, str]:
     router = wiring.router
     if not router.admin_state_up:
         return "DOWN", DISABLED
+    if not kinds and not wiring.interfaces:
+        # No host owes it anything yet. Terraform attaches nothing until it sees ACTIVE.
+        return "ACTIVE", _IDLE if router.distributed else f"{_IDLE} {NO_NETWORK_HOST}"
     if not kinds:
         return "DOWN", _NO_GUESTS if router.distributed else NO_NETWORK_HOST
     # Clusters keep a distributed router's hosts from reaching everything, and that is no failure.
