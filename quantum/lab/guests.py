@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cache, partial
@@ -49,7 +50,7 @@ class GuestRecord(msgspec.Struct, frozen=True, kw_only=True):
         write_atomically(folder / _RECORD, msgspec.json.encode(self))
 
 
-class AnyGuest(Place):
+class AnyGuest(Place, ABC):
     """What is said of its NIC is said of the first. `interfaces` has them all."""
 
     def __init__(self, folder: Path, within: Place, record: GuestRecord, api: Client) -> None:
@@ -106,9 +107,9 @@ class AnyGuest(Place):
         self.stop()
         shutil.rmtree(self.folder)
 
+    @abstractmethod
     def _end_of(self, nic: Nic) -> Place:
         """Where the NIC's other end is. There, `ip netns` knows the guest by its name."""
-        raise NotImplementedError
 
     def _switch_on(self) -> None:
         for place in {self._end_of(nic) for nic in self._nics}:
