@@ -20,6 +20,7 @@ clouds:
     auth_type: v3token
     auth:
       auth_url: {url}
+      domain_id: default
       token: {token}
 """
 

@@ -51,6 +51,7 @@ class _Project(_Named):
 
 class _Scope(Struct):
     project: _Project | None = None
+    domain: _Named | None = None
 
 
 class _Secret(Struct):
@@ -138,8 +139,12 @@ def _sign_in(exchange: Exchange) -> Reply:
 
 
 def _is_own(scope: _Scope | str | None, token: Token) -> bool:
-    if not isinstance(scope, _Scope) or not (project := scope.project):
+    """The domain stands for the token's part of it. Terraform must name some scope, and this one
+    is right for every token."""
+    if not isinstance(scope, _Scope):
         return False
+    if not (project := scope.project):
+        return scope.domain is not None and {*map(_is_default, scope.domain.names)} == {True}
     domains = project.domain.names if project.domain else ()
     return project.names == {token.project_id} and all(map(_is_default, domains))
 

@@ -48,10 +48,12 @@ def test_signing_in_hands_back_the_same_token_with_a_catalogue(common):
 def test_a_token_takes_no_scope_but_its_own(common):
     own = [{"id": "blue"}, {"name": "blue", "domain": {"name": "Default"}}]
     foreign = [{"id": "red"}, {"id": "blue", "name": "red"}, {"id": "blue", "domain": {"id": "x"}}]
-    others = [{"system": {"all": True}}, {"domain": {"id": "default"}}, {"project": {}}, "all"]
+    others = [{"system": {"all": True}}, {"domain": {"id": "other"}}, {"project": {}}, "all"]
     for role in ("member", "admin"):
         secret = common.token("blue", role)
         assert {sign_in(common, secret, {"project": each}).status for each in own} == {201}
+        whole = sign_in(common, secret, {"domain": {"id": "default"}}).body
+        assert whole == sign_in(common, secret).body
         for scope in (*others, *({"project": each} for each in foreign)):
             assert sign_in(common, secret, scope).status == 401, scope
         others_token = {"X-Subject-Token": common.admin_token}
