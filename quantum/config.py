@@ -27,7 +27,7 @@ MAX_BYTES = 1024 * 1024
 
 # One file may serve both programs. Each has its own sections, and those of what it loads.
 _OWNERS = {
-    **dict.fromkeys(["server", "metadata", "webhooks"], "server"),
+    **dict.fromkeys(["server", "metadata", "webhooks", "keystone_authtoken"], "server"),
     **dict.fromkeys(["agent", "dhcp"], "agent"),
 }
 _PROGRAMS = {
@@ -108,6 +108,11 @@ class Config:
             raise self._error_at(
                 found.values[key].line if key else found.line, f"[{name}]: {_sentence(error)}"
             ) from None
+
+    def peek(self, section: str, key: str) -> str:
+        """The text of a key that decides which others its section may have."""
+        value = self._sections.get(section.lower(), _Section(0)).values.get(key)
+        return _bare(value.lines[0], keep_comment=False) if value else ""
 
     def refuse_other_sections(self, program: str, used: Collection[str]) -> None:
         """Refuse each section that neither `program` nor the other program in this file reads."""

@@ -14,6 +14,7 @@ from webob import Request
 
 from quantum.api import identity
 from quantum.api.exchange import BEGAN, Endpoint, Exchange, Handler, Reply, Wait
+from quantum.api.keystone import Keystone
 from quantum.api.v2 import (
     discovery,
     hosts,
@@ -54,8 +55,9 @@ def new_request_id() -> str:
 
 
 class App:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, keystone: Keystone | None = None) -> None:
         self.service = service
+        self.keystone = keystone
         areas = (metadata, routers, security, topology, webhooks)
         added = [each for area in areas for each in area.EXTENSIONS]
         added += plugins.extensions(service.setup.plugins)
@@ -78,12 +80,16 @@ class App:
         request_id = environ.get(REQUEST_ID) or new_request_id()
         headers = [("x-openstack-request-id", request_id)]
         try:
+            if self.keystone and self.keystone.is_needed(environ):
+                self.keystone.judge(environ)
             reply = self._answer(environ, request_id, headers)
             body = b"" if reply.status == 204 else msgspec.json.encode(reply.body)
             headers += reply.headers
         except Exception as error:
             reply = _refusal(error, request_id)
             body = msgspec.json.encode(reply.body)
+        if self.keystone and reply.status == 401:
+            headers.append(("www-authenticate", self.keystone.challenge))
         if body:
             headers += [("content-type", "application/json"), ("content-length", str(len(body)))]
         method, path = environ["REQUEST_METHOD"], environ.get("PATH_INFO")

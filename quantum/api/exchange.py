@@ -12,11 +12,13 @@ from webob import Request
 from webob.request import DisconnectionError
 
 from quantum.api.about import About
+from quantum.api.keystone import VERDICT
+from quantum.core.access import Caller
 from quantum.core.context import Context
 from quantum.core.journal import Interest
 from quantum.core.kinds import Seconds
 from quantum.core.service import Service
-from quantum.errors import HTTPBadRequest, HTTPRequestEntityTooLarge
+from quantum.errors import ApiError, HTTPBadRequest, HTTPRequestEntityTooLarge
 
 T = TypeVar("T")
 
@@ -53,7 +55,16 @@ class Exchange:
         self.path = path
         self._service = service
         self._request_id = request_id
-        self._token = request.environ.get("HTTP_X_AUTH_TOKEN", "").strip()
+
+    @property
+    def _token(self) -> str | Caller:
+        environ = self.request.environ
+        found: str | Caller | ApiError = (
+            environ.get(VERDICT) or environ.get("HTTP_X_AUTH_TOKEN", "").strip()
+        )
+        if isinstance(found, ApiError):
+            raise found
+        return found
 
     def read(self, work: Callable[[Context], T]) -> T:
         """Run work as the caller, whose token is checked in the same transaction."""

@@ -22,7 +22,8 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 # Writers may queue on a lock. Apart, they hold up neither the readers nor the agents' heartbeats.
-_THREADS = {"read": 4, "write": 8, "report": 4}
+# Nor does a Keystone that hangs.
+_THREADS = {"read": 4, "write": 8, "report": 4, "keystone": 8}
 
 
 class Front:
@@ -47,6 +48,9 @@ class Front:
         body = await _read_body(environ, receive)
         if body is None:
             return
+        if (keystone := self._app.keystone) and keystone.is_needed(environ):
+            check = self._pools["keystone"].submit(keystone.judge, environ, time.monotonic())
+            await asyncio.wrap_future(check)
         writes = "report" if environ["PATH_INFO"].startswith("/v2.0/hosts/") else "write"
         pool = self._pools["read" if scope["method"] in ("GET", "HEAD") else writes]
         waits: list[Wait] = []

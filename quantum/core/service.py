@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from quantum.core import followers, listeners, pools, routing, tokens
-from quantum.core.access import SERVER
+from quantum.core.access import SERVER, Caller
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context, Setup
 from quantum.core.network_segments import SEGMENTS
@@ -50,13 +50,13 @@ class Service:
         self.feed = Feed(database)
 
     def read(
-        self, work: Callable[[Context], T], token: str | None = None, request_id: str = ""
+        self, work: Callable[[Context], T], token: str | Caller | None = None, request_id: str = ""
     ) -> T:
-        """With no token, the work is the server's own."""
+        """With no token, the work is the server's own. A `Caller` has been checked already."""
         return self.database.read(lambda tx: work(self._context(tx, token, request_id)))
 
     def write(
-        self, work: Callable[[Context], T], token: str | None = None, request_id: str = ""
+        self, work: Callable[[Context], T], token: str | Caller | None = None, request_id: str = ""
     ) -> T:
         def and_what_follows(tx: Tx) -> T:
             ctx = self._context(tx, token, request_id)
@@ -80,8 +80,8 @@ class Service:
 
         self.write(work)
 
-    def _context(self, tx: Tx, token: str | None, request_id: str) -> Context:
-        caller = SERVER if token is None else tokens.authenticate(tx, token)
+    def _context(self, tx: Tx, token: str | Caller | None, request_id: str) -> Context:
+        caller = tokens.authenticate(tx, token) if isinstance(token, str) else token or SERVER
         caller = replace(caller, chooses_modes=self.setup.members_choose_router_mode)
         return Context(tx, caller, request_id, self.setup)
 

@@ -7,11 +7,12 @@ import re
 import secrets
 import uuid
 
-_TOKEN = re.compile(r"qt_([0-9a-f]{32})_[0-9a-f]{48}")
+PREFIX = "qt_"
+_TOKEN = re.compile(PREFIX + r"([0-9a-f]{32})_[0-9a-f]{48}")
 
 
 def new_secret(token_id: str) -> str:
-    return f"qt_{uuid.UUID(token_id).hex}_{secrets.token_hex(24)}"
+    return f"{PREFIX}{uuid.UUID(token_id).hex}_{secrets.token_hex(24)}"
 
 
 def id_of(text: str) -> str:

@@ -10,6 +10,7 @@ from sqlalchemy import URL
 
 from quantum import loader
 from quantum.api.app import App
+from quantum.api.keystone import Keystone
 from quantum.config import Config
 from quantum.core import tokens
 from quantum.core.context import Setup
@@ -39,6 +40,8 @@ class Assembly:
         self._webhooks = config.section("webhooks", WebhookSettings)
         self._trust = _trust(config, self._webhooks)
         sections = ["metadata", "webhooks", *self._plugins, *self._listeners]
+        self._keystone = _keystone(config) if settings.auth == "keystone" else None
+        sections += ["keystone_authtoken"] if self._keystone else []
         config.refuse_other_sections("server", sections)
         self._url = _database_url(config, settings)
 
@@ -62,7 +65,7 @@ class Assembly:
             database = Database(self._url)
             stack.callback(database.close)
             service = Service(database, setup)
-            app = App(service)
+            app = App(service, self._keystone)
             with _explained(database):
                 service.prepare(self._listeners)
                 _ensure_admin_token(database, self.settings)
@@ -112,6 +115,15 @@ def _load(config: Config, key: str, names: Sequence[str], contract: type) -> dic
             raise config.error("server", key, str(error)) from None
         loaded[name] = kind(config.section(name, kind.Settings))
     return loaded
+
+
+def _keystone(config: Config) -> Keystone:
+    try:
+        from quantum.server import authtoken
+    except ModuleNotFoundError as error:
+        problem = f"this needs the package {error.name}. Run: pip install 'quantum-net[keystone]'"
+        raise config.error("server", "auth", problem) from None
+    return authtoken.load(config)
 
 
 def _trust(config: Config, settings: WebhookSettings) -> ssl.SSLContext | None:

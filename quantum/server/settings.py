@@ -56,6 +56,7 @@ class ServerSettings(Settings, frozen=True):
     database: str | None = None
     plugins: tuple[str, ...] = ("basic_vlan",)
     listeners: tuple[str, ...] = ()
+    auth: Literal["tokens", "keystone"] = "tokens"
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     allow_plain_http: bool = False
