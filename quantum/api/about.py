@@ -4,7 +4,8 @@ A *form* says what some JSON looks like. It is one of:
 
 - a `Kind`, such as `Uuid()`;
 - a type that msgspec knows: a record, `str`, `list[Record]`, `Literal["a"] | None`;
-- `Shown(NETWORKS)`, `New(NETWORKS)` or `Changes(NETWORKS)`, for a declared resource;
+- `Shown(NETWORKS)`, `New(NETWORKS)` or `Changes(NETWORKS)`, for a declared resource, which alone
+  stands for the first;
 - `{"key": form}`, an object that has each key, unless that is `Maybe(form)`;
 - `[form]`, a list; or `Either(form, form)`.
 """

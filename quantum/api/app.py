@@ -12,7 +12,7 @@ import msgspec
 from routes import Mapper
 from webob import Request
 
-from quantum.api import identity
+from quantum.api import identity, openapi
 from quantum.api.exchange import BEGAN, Endpoint, Exchange, Handler, Reply, Wait
 from quantum.api.keystone import Keystone
 from quantum.api.v2 import (
@@ -60,8 +60,9 @@ class App:
         self.keystone = keystone
         areas = (metadata, routers, security, topology, webhooks)
         added = [each for area in areas for each in area.EXTENSIONS]
+        added += openapi.EXTENSIONS
         added += plugins.extensions(service.setup.plugins)
-        self._mapper = _mapper(
+        self.endpoints = openapi.with_document(
             [
                 *discovery.endpoints(added),
                 *identity.endpoints(),
@@ -74,6 +75,7 @@ class App:
                 *plugins.endpoints(service.setup.plugins),
             ]
         )
+        self._mapper = _mapper(self.endpoints)
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         environ.setdefault(BEGAN, time.monotonic())

@@ -99,10 +99,15 @@ class Availabilities(Resource[Availability]):
         Field("network_name", Text(), attr="name"),
         Field("project_id", Text()),
         Field("tenant_id", Text(), attr="project_id"),
-        Field("subnet_ip_availability", ListOf(Dictionary(), most=1000), attr="subnets"),
+        Field(
+            "subnet_ip_availability",
+            ListOf(Dictionary(), most=1000),
+            attr="subnets",
+            shows=[SubnetAvailability],
+        ),
         *map(_sum, ("total_ips", "used_ips", "free_ips")),
         Field("waiting_ports", Integer(), attr="waiting"),
-        Field("ip_availability_details", Dictionary(), attr="details"),
+        Field("ip_availability_details", Dictionary(), attr="details", shows=Usage),
     )
 
     def __init__(self, versions: Collection[int | str] = (4, 6)) -> None:

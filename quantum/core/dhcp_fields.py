@@ -8,7 +8,16 @@ from sqlalchemy import bindparam, select
 
 from quantum.core.context import Context
 from quantum.core.fields import Field, Values, constant
-from quantum.core.kinds import Choice, Dictionary, Kind, ListOf, Nullable, Object, Text
+from quantum.core.kinds import (
+    Choice,
+    Dictionary,
+    Kind,
+    ListOf,
+    Nullable,
+    Object,
+    Schema,
+    Text,
+)
 from quantum.core.owned import editable
 from quantum.db.tables import networks
 from quantum.hints import shown
@@ -22,12 +31,18 @@ _DOMAINS = select(networks.c.id, networks.c.dns_domain).where(networks.c.id.in_(
 
 
 class _Name(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {**Text().schema(reply), "examples": ["web-1"]}
+
     def parse(self, value: Any) -> str:
         text = Text().parse(value)
         return text and host_name(text)
 
 
 class _Domain(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {**Text().schema(reply), "examples": ["example.org."]}
+
     def parse(self, value: Any) -> str:
         if not (text := Text().parse(value)):
             return ""
@@ -77,7 +92,12 @@ _OPTIONS = Nullable(_Edits(Object(_edit, _KEYS, all_required=False), 2 * MAX_OPT
 NETWORK_FIELDS = (editable("dns_domain", Nullable(_Domain(), ""), default=""),)
 PORT_FIELDS = (
     editable("dns_name", Nullable(_Name(), ""), default=""),
-    Field("dns_assignment", ListOf(Dictionary(), most=1000), get=_assignment),
+    Field(
+        "dns_assignment",
+        ListOf(Dictionary(), most=1000),
+        get=_assignment,
+        shows=[dict.fromkeys(("ip_address", "hostname", "fqdn"), str)],
+    ),
     editable("extra_dhcp_opts", _OPTIONS, default=()),
 )
 # Neutron's extension has these for an outside DNS service, and Quantum feeds none.

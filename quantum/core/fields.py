@@ -36,7 +36,7 @@ class Field:
     get: Callable[[Any], Any] | None = None
     """Computes its value from the record."""
     shows: Any = None
-    """What a reply holds, if that is not of its `kind`: a record's type, or another kind."""
+    """What a reply holds, if that is not of its `kind`: a form, as in quantum.api.about."""
     where: Callable[[Context, Sequence[str]], Clause] | None = None
     """Filters by it, given the query's texts."""
 

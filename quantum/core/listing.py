@@ -59,10 +59,18 @@ def matching(column: ColumnElement[Any], declared: Field, texts: Sequence[str]) 
     return or_(column.in_(values), column.is_(None)) if "" in texts else column.in_(values)
 
 
+def filterable(resource: Resource[Any]) -> dict[str, Field]:
+    return {f.name: f for f in resource.fields if f.where or _column(resource, f) is not None}
+
+
+def sortable(resource: Resource[Any]) -> dict[str, Field]:
+    return {f.name: f for f in resource.fields if _column(resource, f) is not None}
+
+
 def _filter(ctx: Context, resource: Resource[Any], name: str, texts: Sequence[str]) -> Clause:
     if name in resource.filters:
         return resource.filters[name](ctx, texts)
-    usable = {f.name: f for f in resource.fields if f.where or _column(resource, f) is not None}
+    usable = filterable(resource)
     if name not in usable:
         hint = nearest(name, [*usable, *resource.filters])
         raise HTTPBadRequest(f"[{shown(name)}] is invalid attribute for filtering. {hint}")
@@ -73,7 +81,7 @@ def _filter(ctx: Context, resource: Resource[Any], name: str, texts: Sequence[st
 
 
 def _order(ctx: Context, resource: Resource[Any], sort: Sequence[tuple[str, bool]]) -> Order:
-    usable = {f.name: f for f in resource.fields if _column(resource, f) is not None}
+    usable = sortable(resource)
     ascends: dict[str, bool] = {}
     for name, up in [*sort, ("id", True)]:
         if name not in usable:

@@ -34,7 +34,7 @@ from quantum.errors import (
     VifPlugFailed,
 )
 from quantum.hints import shown
-from quantum.model import Host, Port
+from quantum.model import FixedIp, Host, Port
 from quantum.model.hoststate import Outcome
 
 DEVICE_OWNER = "compute:quantum"
@@ -99,7 +99,12 @@ class Vifs(Resource[Plug]):
         Field("port_id", Uuid(), create=Who.ANYONE),
         Field("project_id", Text(empty=False), create=Who.ANYONE),
         Field("mac_address", Mac(), get=lambda plug: plug.port.mac_address),
-        Field("fixed_ips", ListOf(Text(), MAX_ADDRESSES), get=lambda plug: plug.port.fixed_ips),
+        Field(
+            "fixed_ips",
+            ListOf(Text(), MAX_ADDRESSES),
+            get=lambda plug: plug.port.fixed_ips,
+            shows=[FixedIp],
+        ),
         Field(
             "security_groups", GROUP_IDS, create=Who.ANYONE, get=lambda p: p.port.security_groups
         ),

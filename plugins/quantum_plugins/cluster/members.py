@@ -24,14 +24,28 @@ _members = Table(
 class HostInAnotherCluster(Conflict): ...
 
 
-class _Fields(Struct, forbid_unknown_fields=True):
+class ClusterFields(Struct, forbid_unknown_fields=True):
     hosts: Annotated[list[str], msgspec.Meta(max_length=MAX_HOSTS)]
     id: str | None = None
     name: str | None = None
 
 
-class _Body(Struct, forbid_unknown_fields=True):
-    cluster: _Fields
+class ClusterBody(Struct, forbid_unknown_fields=True):
+    cluster: ClusterFields
+
+
+class Cluster(Struct):
+    id: str
+    name: str
+    hosts: list[str]
+
+
+class OneCluster(Struct):
+    cluster: Cluster
+
+
+class Clusters(Struct):
+    clusters: list[Cluster]
 
 
 def clusters_of(tx: Transaction, hosts: Sequence[str]) -> dict[str, str]:
@@ -47,17 +61,17 @@ def _index(tx: Transaction, call: Call) -> object:
     found: dict[str, list[str]] = {row.name: [] for row in tx.execute(select(_clusters))}
     for row in tx.execute(select(_members)):
         found[row.cluster].append(row.host)
-    return {"clusters": [_view(name, found[name]) for name in sorted(found)]}
+    return Clusters([_view(name, found[name]) for name in sorted(found)])
 
 
 def _show(tx: Transaction, call: Call) -> object:
     name = _existing(tx, call)
     hosts = tx.execute(select(_members.c.host).where(_members.c.cluster == name)).scalars()
-    return {"cluster": _view(name, hosts)}
+    return OneCluster(_view(name, hosts))
 
 
-def _view(name: str, hosts: Iterable[str]) -> object:
-    return {"id": name, "name": name, "hosts": sorted(hosts)}
+def _view(name: str, hosts: Iterable[str]) -> Cluster:
+    return Cluster(name, name, sorted(hosts))
 
 
 def _put(tx: Transaction, call: Call) -> object:
@@ -124,7 +138,7 @@ def _existing(tx: Transaction, call: Call) -> str:
 
 def _hosts_in(body: Any, name: str) -> list[str]:
     try:
-        fields = msgspec.convert(body, _Body).cluster
+        fields = msgspec.convert(body, ClusterBody).cluster
     except msgspec.ValidationError as error:
         example = '{"cluster": {"hosts": ["host1"]}}'
         raise InvalidInput.because(f"{str(error)[:200]}. Send a body like {example}") from None
@@ -143,10 +157,30 @@ def _checked(name: str) -> str:
 
 
 ROUTES = (
-    Route("GET", "/clusters", _index),
-    Route("GET", "/clusters/{name}", _show),
-    Route("PUT", "/clusters/{name}", _put),
-    Route("DELETE", "/clusters/{name}", _delete),
-    Route("PUT", "/clusters/{name}/hosts/{host}", _add_host),
-    Route("DELETE", "/clusters/{name}/hosts/{host}", _remove_host),
+    Route("GET", "/clusters", _index, summary="List clusters", reply=Clusters),
+    Route("GET", "/clusters/{name}", _show, summary="Show a cluster", reply=OneCluster),
+    Route(
+        "PUT",
+        "/clusters/{name}",
+        _put,
+        summary="Create a cluster, or replace its hosts",
+        body=ClusterBody,
+        reply=OneCluster,
+    ),
+    Route("DELETE", "/clusters/{name}", _delete, summary="Delete a cluster", reply=None),
+    Route(
+        "PUT",
+        "/clusters/{name}/hosts/{host}",
+        _add_host,
+        summary="Put a host in a cluster",
+        body=None,
+        reply=OneCluster,
+    ),
+    Route(
+        "DELETE",
+        "/clusters/{name}/hosts/{host}",
+        _remove_host,
+        summary="Take a host out of a cluster",
+        reply=None,
+    ),
 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from quantum.api.about import About
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2.resources import collection_path
 from quantum.core.service import RESOURCES
@@ -11,6 +12,20 @@ from quantum.hints import shown
 from quantum.plugin import Extension
 
 _UPDATED = "2026-12-25T00:00:00-00:00"
+_LINKS = [{"rel": str, "href": str}]
+_EXTENSION = {"alias": str, "name": str, "description": str, "updated": str, "links": _LINKS}
+_VERSIONS = About(
+    "List the API's versions",
+    reply={"versions": [{"id": str, "status": str, "links": _LINKS}]},
+    public=True,
+)
+_RESOURCES = About(
+    "List the kinds of resource",
+    reply={"resources": [{"name": str, "collection": str, "links": _LINKS}]},
+    public=True,
+)
+_EVERY = About("List extensions", reply={"extensions": [_EXTENSION]})
+_ONE = About("Show an extension", reply={"extension": _EXTENSION})
 _BUILT_IN = (
     Extension("agent", "Agents", "Lists, disables and evicts the hosts' agents."),
     Extension("binding", "Port binding", "Binds a port to a host, and says how to plug it."),
@@ -62,11 +77,13 @@ def endpoints(added: Sequence[Extension]) -> Iterator[Endpoint]:
         }
         for each in (*_BUILT_IN, *added)
     }
-    yield Endpoint("GET", "/", _versions)
-    yield Endpoint("GET", "/v2.0", _resources)
-    yield Endpoint("GET", "/v2.0/", _resources)
-    yield Endpoint("GET", "/v2.0/extensions{.format:json}", partial(_extensions, listed))
-    yield Endpoint("GET", "/v2.0/extensions/{alias}{.format:json}", partial(_extension, listed))
+    yield Endpoint("GET", "/", _versions, _VERSIONS)
+    yield Endpoint("GET", "/v2.0", _resources, _RESOURCES)
+    yield Endpoint("GET", "/v2.0/", _resources, _RESOURCES)
+    yield Endpoint("GET", "/v2.0/extensions{.format:json}", partial(_extensions, listed), _EVERY)
+    yield Endpoint(
+        "GET", "/v2.0/extensions/{alias}{.format:json}", partial(_extension, listed), _ONE
+    )
     for path in ("/tenants", "/tenants/{name}", "/v2.0/tenants", "/v2.0/tenants/{name}"):
         yield Endpoint("GET", path, _no_identity)
 

@@ -2,17 +2,40 @@
 
 from collections.abc import Iterator
 
+from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
 from quantum.core import hosts
+from quantum.core.access import AGENT, HOST_ROLES
+from quantum.core.kinds import Seconds
 from quantum.model import Host
-from quantum.model.hoststate import MAX_WAIT_SECONDS, Report
+from quantum.model.hoststate import MAX_WAIT_SECONDS, HostUpdate, Receipt, Report
+
+_AGENTS = (AGENT, "admin")
+_NAMES = About(
+    "List the token's hosts", reply={"hosts": [{"name": str}]}, roles=(*HOST_ROLES, "admin")
+)
+_REGISTER = About("Register a host", body=Host, reply=Receipt, roles=_AGENTS)
+_WATCH = About(
+    "Watch what a host should look like",
+    reply=HostUpdate,
+    query={
+        "cursor": Noted(str, "From the last answer, for only what has changed since."),
+        "wait": Noted(
+            Seconds(), f"How long to wait for a change. At most {MAX_WAIT_SECONDS} count."
+        ),
+    },
+    roles=_AGENTS,
+)
+_REPORT = About(
+    "Report what a host looks like", body=Report, reply=Receipt, status=200, roles=_AGENTS
+)
 
 
 def endpoints() -> Iterator[Endpoint]:
-    yield Endpoint("GET", "/v2.0/hosts", _names)
-    yield Endpoint("PUT", "/v2.0/hosts/{host}", _register)
-    yield Endpoint("GET", "/v2.0/hosts/{host}/state", _watch)
-    yield Endpoint("POST", "/v2.0/hosts/{host}/reports", _report)
+    yield Endpoint("GET", "/v2.0/hosts", _names, _NAMES)
+    yield Endpoint("PUT", "/v2.0/hosts/{host}", _register, _REGISTER)
+    yield Endpoint("GET", "/v2.0/hosts/{host}/state", _watch, _WATCH)
+    yield Endpoint("POST", "/v2.0/hosts/{host}/reports", _report, _REPORT)
 
 
 def _register(exchange: Exchange) -> Reply:

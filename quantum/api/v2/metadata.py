@@ -5,10 +5,11 @@ from concurrent.futures import Future
 from functools import partial
 
 from quantum.api import nova
+from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
 from quantum.api.v2.resources import JSON
 from quantum.core import journal
-from quantum.core.access import PLUGGERS
+from quantum.core.access import AGENT, PLUGGERS
 from quantum.core.context import Context
 from quantum.core.journal import Interest
 from quantum.core.kinds import Boolean, Choice, ListOf, Text, Uuid
@@ -25,12 +26,32 @@ EXTENSIONS = (
 )
 
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.005, 0.25
-_PARAMETERS = ("instance", "project_id", "host", "port_id", "format", "static")
+_PARAMETERS = {
+    "instance": Text(empty=False),
+    "project_id": str,
+    "host": str,
+    "port_id": Noted([Uuid()], "In place of an instance, one for each NIC."),
+    "format": Choice(FORMATS),
+    "static": bool,
+}
+_CONFIG = About(
+    "Write an instance's NICs as a guest's network config",
+    reply={"network_config": {"format": Choice(FORMATS), "port_ids": [Uuid()], "content": str}},
+    query=_PARAMETERS,
+    errors=[409],
+)
+_ASK = About(
+    "Answer a guest's request for metadata",
+    body=GuestRequest,
+    reply=GuestAnswer,
+    status=200,
+    roles=(AGENT, "admin"),
+)
 
 
 def endpoints() -> Iterator[Endpoint]:
-    yield Endpoint("GET", "/v2.0/network-config" + JSON, _network_config)
-    yield Endpoint("POST", "/v2.0/hosts/{host}/metadata", partial(_ask, nova.Nova()))
+    yield Endpoint("GET", "/v2.0/network-config" + JSON, _network_config, _CONFIG)
+    yield Endpoint("POST", "/v2.0/hosts/{host}/metadata", partial(_ask, nova.Nova()), _ASK)
 
 
 def _network_config(exchange: Exchange) -> Reply:

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from quantum.api.about import About, Changes, New, Noted, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
+from quantum.api.v2 import described
 from quantum.api.v2.resources import JSON, fields, member_path, unwrap
 from quantum.core import bindings, crud, journal, moves
 from quantum.core.access import PLUGGERS
 from quantum.core.context import Context
-from quantum.core.kinds import Choice
+from quantum.core.kinds import Choice, Seconds
 from quantum.core.moves import BINDINGS, PortBinding
 from quantum.core.ports import PORTS
 from quantum.errors import HTTPBadRequest
 from quantum.hints import nearest, shown
+from quantum.model import Vif
 
 WAIT_SECONDS = 30
 _BINDING_FILTERS = ("host", "status", "vif_type", "vnic_type")
@@ -20,18 +23,51 @@ _BINDING_FILTERS = ("host", "status", "vif_type", "vnic_type")
 Look = Callable[[Context], tuple[Any, dict[str, bool], str]]
 """Gives the body, whether each thing that can be waited for holds, and the `vif_type`."""
 
+_BINDING = {"binding": Shown(BINDINGS)}
+_TIMEOUT = Noted(Seconds(), f"How long to wait, {WAIT_SECONDS} by default. Then it answers anyway.")
+_SHOW_PORT = described.show(
+    PORTS, wait_for=Choice(("ready", "active", "address")), timeout=_TIMEOUT
+)
+_VIF = About(
+    "Show all that a VIF driver needs to plug a port",
+    reply={"vif": Vif},
+    query={"host": Noted(str, "Use the binding on this host, not the active one.")},
+    roles=PLUGGERS,
+    errors=[409],
+)
+_INDEX = About(
+    "List a port's bindings",
+    reply={"bindings": [Shown(BINDINGS)]},
+    query={**{name: [str] for name in _BINDING_FILTERS}, **described.FIELDS},
+    roles=PLUGGERS,
+)
+_CREATE = About(
+    "Bind a port on a host", body={"binding": New(BINDINGS)}, reply=_BINDING, roles=PLUGGERS
+)
+_SHOW_BINDING = About(
+    "Show a binding",
+    reply=_BINDING,
+    query={**described.FIELDS, "wait_for": Choice(("ready", "active")), "timeout": _TIMEOUT},
+    roles=PLUGGERS,
+)
+_UPDATE = About(
+    "Change a binding", body={"binding": Changes(BINDINGS)}, reply=_BINDING, roles=PLUGGERS
+)
+_DELETE = About("Delete a binding", roles=PLUGGERS)
+_ACTIVATE = About("Activate a binding", reply=Shown(BINDINGS, _BINDING), roles=PLUGGERS)
+
 
 def endpoints() -> Iterator[Endpoint]:
     port = member_path(PORTS)
     every, one = f"{port}/bindings{JSON}", f"{port}/bindings/{{host}}"
-    yield Endpoint("GET", port + JSON, _show_port)
-    yield Endpoint("GET", f"{port}/vif", _vif)
-    yield Endpoint("GET", every, _index)
-    yield Endpoint("POST", every, _create)
-    yield Endpoint("GET", one, _show_binding)
-    yield Endpoint("PUT", one, _update)
-    yield Endpoint("DELETE", one, _delete)
-    yield Endpoint("PUT", f"{one}/activate", _activate)
+    yield Endpoint("GET", port + JSON, _show_port, _SHOW_PORT)
+    yield Endpoint("GET", f"{port}/vif", _vif, _VIF)
+    yield Endpoint("GET", every, _index, _INDEX)
+    yield Endpoint("POST", every, _create, _CREATE)
+    yield Endpoint("GET", one, _show_binding, _SHOW_BINDING)
+    yield Endpoint("PUT", one, _update, _UPDATE)
+    yield Endpoint("DELETE", one, _delete, _DELETE)
+    yield Endpoint("PUT", f"{one}/activate", _activate, _ACTIVATE)
 
 
 def _show_port(exchange: Exchange) -> Reply | Wait:

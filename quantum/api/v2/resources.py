@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2 import described
 from quantum.core import crud, listeners
 from quantum.core.context import Context
 from quantum.core.kinds import Boolean, Choice, Integer
@@ -30,18 +31,19 @@ def endpoints() -> Iterator[Endpoint]:
             member_path(resource) + JSON,
         )
         if resource is not GROUPS:  # Listing these may make one.
-            yield Endpoint("GET", many, partial(index, resource))
+            yield Endpoint("GET", many, partial(index, resource), described.index(resource))
         if resource is not PORTS:  # Reading a port can wait, so it has a handler of its own.
-            yield Endpoint("GET", one, partial(show, resource))
+            yield Endpoint("GET", one, partial(show, resource), described.show(resource))
         writes = {
-            "create": ("POST", many, _create),
-            "update": ("PUT", one, _update),
-            "delete": ("DELETE", one, _delete),
+            "create": ("POST", many, _create, described.create),
+            "update": ("PUT", one, _update, described.update),
+            "delete": ("DELETE", one, _delete, described.delete),
         }
         for verb in resource.verbs:
-            method, path, handler = writes[verb]
-            yield Endpoint(method, path, partial(handler, resource))
-    yield Endpoint("PUT", f"{member_path(listeners.LISTENERS)}/resync", _resync)
+            method, path, handler, about = writes[verb]
+            yield Endpoint(method, path, partial(handler, resource), about(resource))
+    resync = described.action("Tell a listener everything again", listeners.LISTENERS)
+    yield Endpoint("PUT", f"{member_path(listeners.LISTENERS)}/resync", _resync, resync)
 
 
 def collection_path(resource: Resource[Any]) -> str:

@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from quantum.api.about import About, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2 import described
 from quantum.api.v2.resources import JSON, fields, member_path, unwrap
+from quantum.core.access import ADMINS, WRITERS
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context
+from quantum.core.kinds import Choice, Nullable, Uuid
 from quantum.core.routing import interfaces, scheduler
 from quantum.core.routing.routers import ROUTERS
 from quantum.plugin import Extension
@@ -26,16 +30,49 @@ EXTENSIONS = (
     Extension("router-source-addresses", "Source addresses", "Shows what outside sees."),
 )
 
+_INTERFACE = {
+    **dict.fromkeys(("id", "port_id", "network_id", "subnet_id"), Uuid()),
+    "subnet_ids": [Uuid()],
+    "project_id": str,
+    "tenant_id": str,
+}
+_HOME = {
+    "ha_state": Nullable(Choice(("active", "standby", "unknown"))),
+    "router_state": str,
+    "router_reason": str,
+    "router_central": bool,
+}
+_AGENTS = About(
+    "List the agents that run a router", reply={"agents": [Shown(AGENTS, _HOME)]}, roles=ADMINS
+)
+_HOSTED = About(
+    "List the routers that an agent runs",
+    reply={"routers": [Shown(ROUTERS)]},
+    query=described.FIELDS,
+    roles=ADMINS,
+)
+_MOVE_TO = About("Move a router to an agent", body=scheduler.NAMING, reply={}, roles=ADMINS)
+_MOVE_OFF = About("Move a router off an agent", roles=ADMINS)
+
 
 def endpoints() -> Iterator[Endpoint]:
     router, hosted = member_path(ROUTERS), f"{member_path(AGENTS)}/l3-routers"
-    for verb, edit in (("add", interfaces.add), ("remove", interfaces.remove)):
-        yield Endpoint("PUT", f"{router}/{verb}_router_interface{JSON}", partial(_interface, edit))
-        yield Endpoint("PUT", f"{router}/{verb}_extraroutes{JSON}", partial(_routes, verb == "add"))
-    yield Endpoint("GET", f"{router}/l3-agents{JSON}", _agents)
-    yield Endpoint("GET", hosted + JSON, _hosted)
-    yield Endpoint("POST", hosted + JSON, _move_to)
-    yield Endpoint("DELETE", f"{hosted}/{{router_id}}{JSON}", _move_off)
+    for verb, edit, naming in (
+        ("add", interfaces.add, interfaces.TO_ADD),
+        ("remove", interfaces.remove, interfaces.TO_REMOVE),
+    ):
+        about = About(f"{verb.title()} an interface", body=naming, reply=_INTERFACE, roles=WRITERS)
+        yield Endpoint(
+            "PUT", f"{router}/{verb}_router_interface{JSON}", partial(_interface, edit), about
+        )
+        about = described.action(f"{verb.title()} routes", ROUTERS, {"router": interfaces.ROUTES})
+        yield Endpoint(
+            "PUT", f"{router}/{verb}_extraroutes{JSON}", partial(_routes, verb == "add"), about
+        )
+    yield Endpoint("GET", f"{router}/l3-agents{JSON}", _agents, _AGENTS)
+    yield Endpoint("GET", hosted + JSON, _hosted, _HOSTED)
+    yield Endpoint("POST", hosted + JSON, _move_to, _MOVE_TO)
+    yield Endpoint("DELETE", f"{hosted}/{{router_id}}{JSON}", _move_off, _MOVE_OFF)
 
 
 def _interface(edit: Callable[[Context, str, Any], object], exchange: Exchange) -> Reply:

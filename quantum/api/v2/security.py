@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from quantum.api.exchange import Endpoint, Exchange, Reply
-from quantum.api.v2 import resources
+from quantum.api.v2 import described, resources
 from quantum.api.v2.resources import JSON, collection_path
 from quantum.core.access import READERS
 from quantum.core.context import Context
@@ -21,7 +21,7 @@ EXTENSIONS = (
 
 
 def endpoints() -> Iterator[Endpoint]:
-    yield Endpoint("GET", collection_path(GROUPS) + JSON, _index)
+    yield Endpoint("GET", collection_path(GROUPS) + JSON, _index, described.index(GROUPS))
 
 
 def _index(exchange: Exchange) -> Reply:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from quantum.api.about import About
 from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2 import described
 from quantum.api.v2.resources import member_path, revisions, unwrap
 from quantum.core import crud
 from quantum.core.owned import TAGS, OwnedResource
@@ -18,15 +20,25 @@ Tags = tuple[str, ...]
 def endpoints() -> Iterator[Endpoint]:
     for resource in RESOURCES:
         if isinstance(resource, OwnedResource):
-            every = f"{member_path(resource)}/tags"
-            one = f"{every}/{{tag:.+}}"
-            yield Endpoint("GET", every, partial(_list, resource))
-            yield Endpoint("PUT", every, partial(_replace, resource))
-            yield Endpoint("POST", every, partial(_extend, resource))
-            yield Endpoint("DELETE", every, partial(_clear, resource))
-            yield Endpoint("GET", one, partial(_check, resource))
-            yield Endpoint("PUT", one, partial(_add, resource))
-            yield Endpoint("DELETE", one, partial(_remove, resource))
+            yield from _endpoints(resource)
+
+
+def _endpoints(resource: OwnedResource[Any]) -> Iterator[Endpoint]:
+    every = f"{member_path(resource)}/tags"
+    one = f"{every}/{{tag:.+}}"
+    whose, tags = f"{described.one(resource)}'s tags", {"tags": TAGS}
+    read = partial(About, roles=resource.readers)
+    write = partial(About, roles=resource.writers, conditional=True)
+    for method, path, handler, about in (
+        ("GET", every, _list, read(f"List {whose}", reply=tags)),
+        ("PUT", every, _replace, write(f"Replace {whose}", body=tags, reply=tags)),
+        ("POST", every, _extend, write(f"Add to {whose}", body=tags, reply=tags, status=200)),
+        ("DELETE", every, _clear, write(f"Remove all of {whose}")),
+        ("GET", one, _check, read(f"Check for one of {whose}")),
+        ("PUT", one, _add, write(f"Add one to {whose}", reply=type(None), status=201)),
+        ("DELETE", one, _remove, write(f"Remove one of {whose}")),
+    ):
+        yield Endpoint(method, path, partial(handler, resource), about)
 
 
 def _list(resource: OwnedResource[Any], exchange: Exchange) -> Reply:

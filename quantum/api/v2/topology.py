@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
+from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply
-from quantum.api.v2 import resources
+from quantum.api.v2 import described, resources
 from quantum.api.v2.resources import JSON, collection_path, member_path
 from quantum.core import availability
+from quantum.core.access import PLUGGERS
 from quantum.core.availability import Availabilities
+from quantum.core.kinds import Uuid
 from quantum.core.networks import NETWORKS
 from quantum.errors import HTTPBadRequest
 from quantum.hints import shown
@@ -28,11 +31,20 @@ EXTENSIONS = (
 _ALL = Availabilities()
 _BY_VERSION = {frozenset({str(version)}): Availabilities([version]) for version in (4, 6)}
 
+_HOSTS = About(
+    "List the hosts where a port could have an address",
+    reply={"hosts": [availability.HostRoom]},
+    query={"port_id": Noted(Uuid(), "Ask for this port, not for a new one.")},
+    roles=PLUGGERS,
+)
+
 
 def endpoints() -> Iterator[Endpoint]:
-    yield Endpoint("GET", collection_path(_ALL) + JSON, _availabilities)
-    yield Endpoint("GET", member_path(_ALL) + JSON, partial(resources.show, _ALL))
-    yield Endpoint("GET", f"{member_path(NETWORKS)}/hosts", _hosts)
+    yield Endpoint("GET", collection_path(_ALL) + JSON, _availabilities, described.index(_ALL))
+    yield Endpoint(
+        "GET", member_path(_ALL) + JSON, partial(resources.show, _ALL), described.show(_ALL)
+    )
+    yield Endpoint("GET", f"{member_path(NETWORKS)}/hosts", _hosts, _HOSTS)
 
 
 def _availabilities(exchange: Exchange) -> Reply:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from quantum.api.about import About, Either, New, Noted, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
+from quantum.api.v2 import described
 from quantum.api.v2.resources import JSON, collection_path, member_path, unwrap_each
 from quantum.core import crud, journal, vifs
 from quantum.core.access import PLUGGERS
@@ -26,10 +28,23 @@ TIMEOUT_SECONDS = 45  # Under a client's usual 60, and over a driver's own limit
 _MAX_NETWORKS = 32
 _STAYS = "stays, holding its address, until the host's agent confirms that the NIC is gone."
 
+_TIMEOUT = Noted(Seconds(), f"How long to wait for the host, {TIMEOUT_SECONDS} by default.")
+_NETWORKS = ListOf(Uuid(), _MAX_NETWORKS, repeats=True)
+_WANTED = New(VIFS, {"network_ids": Noted(_NETWORKS, "For a NIC on each."), "timeout": _TIMEOUT})
+_PLUG = About(
+    "Give a guest a NIC, or several",
+    body=described.one_or_several(VIFS, _WANTED),
+    reply=Either({"vif": Shown(VIFS)}, {"vifs": [Shown(VIFS)]}),
+    query={"timeout": _TIMEOUT},
+    roles=PLUGGERS,
+    errors=[504],
+)
+_UNPLUG = About("Unplug a NIC", query={"timeout": _TIMEOUT}, roles=PLUGGERS, errors=[504])
+
 
 def endpoints() -> Iterator[Endpoint]:
-    yield Endpoint("POST", collection_path(VIFS) + JSON, _plug)
-    yield Endpoint("DELETE", member_path(VIFS) + JSON, _unplug)
+    yield Endpoint("POST", collection_path(VIFS) + JSON, _plug, _PLUG)
+    yield Endpoint("DELETE", member_path(VIFS) + JSON, _unplug, _UNPLUG)
 
 
 def _plug(exchange: Exchange) -> Reply | Wait:
@@ -54,7 +69,7 @@ def _each(item: Any) -> list[Any]:
     rest = {key: value for key, value in item.items() if key not in ("timeout", "network_ids")}
     if "network_ids" not in item:
         return [rest]
-    networks = ListOf(Uuid(), _MAX_NETWORKS, repeats=True).check("network_ids", item["network_ids"])
+    networks = _NETWORKS.check("network_ids", item["network_ids"])
     if not networks or {"network_id", "port_id"} & rest.keys():
         raise InvalidInput.because("give network_ids one id or more, and no network_id or port_id")
     first = uuid.UUID(Uuid().check("id", rest["id"])) if "id" in rest else uuid.uuid4()

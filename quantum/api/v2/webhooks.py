@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2 import described
 from quantum.api.v2.resources import member_path
 from quantum.core.context import Context
 from quantum.core.webhooks.subscriptions import WEBHOOKS, resume
@@ -12,7 +13,8 @@ EXTENSIONS = (Extension("webhooks", "Webhooks", "Sends a project the events of i
 
 
 def endpoints() -> Iterator[Endpoint]:
-    yield Endpoint("PUT", f"{member_path(WEBHOOKS)}/resume", _resume)
+    about = described.action("Resume a webhook that has failed", WEBHOOKS)
+    yield Endpoint("PUT", f"{member_path(WEBHOOKS)}/resume", _resume, about)
 
 
 def _resume(exchange: Exchange) -> Reply:

@@ -15,7 +15,7 @@ from sqlalchemy import bindparam, delete, insert, select, update
 from quantum.core.access import Who
 from quantum.core.context import Context
 from quantum.core.fields import Field, Values
-from quantum.core.kinds import Kind, ListOf
+from quantum.core.kinds import Kind, ListOf, Schema
 from quantum.core.orders import FAILED
 from quantum.db.tables.instances import seeds, vifs
 from quantum.db.transaction import AnyRow
@@ -57,6 +57,9 @@ class Seed(NamedTuple):
 class _SshKey(Kind):
     """Its refusals never repeat the text, which may be a private key given by mistake."""
 
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "description": "The line of a .pub file."}
+
     def parse(self, value: Any) -> str:
         key = value.strip() if isinstance(value, str) else ""
         if len(key) > MAX_KEY_LENGTH:
@@ -67,6 +70,9 @@ class _SshKey(Kind):
 
 
 class _Keys(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return ListOf(_SshKey(), MAX_KEYS, repeats=True).schema(reply)
+
     def parse(self, value: Any) -> tuple[str, ...]:
         if not isinstance(value, list):
             raise ValueError("it is not a list. Put the keys in [ ]")
@@ -74,6 +80,9 @@ class _Keys(Kind):
 
 
 class _UserData(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "contentEncoding": "base64"}
+
     def parse(self, value: Any) -> bytes:
         try:
             data = base64.b64decode("".join(value.split()), validate=True)

@@ -54,9 +54,9 @@ class _Named(NamedTuple):
 
 
 _IDS = {"subnet_id": Nullable(Uuid()), "port_id": Nullable(Uuid())}
-_TO_ADD = Object(_Named, {**_IDS, "as_gateway": Boolean()}, all_required=False)
-_TO_REMOVE = Object(_Named, _IDS, all_required=False)
-_ROUTES = Object(
+TO_ADD = Object(_Named, {**_IDS, "as_gateway": Boolean()}, all_required=False)
+TO_REMOVE = Object(_Named, _IDS, all_required=False)
+ROUTES = Object(
     lambda routes: routes,
     {"routes": Nullable(ListOf(routers.ROUTE, routers.MAX_ITEMS, repeats=True), ())},
 )
@@ -64,7 +64,7 @@ _ROUTES = Object(
 
 def add(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
     """Attach the subnet or the port that `body` names, as add_router_interface does."""
-    named, before = _take(ctx, router_id, _TO_ADD, body)
+    named, before = _take(ctx, router_id, TO_ADD, body)
     if named.port_id and (named.subnet_id or named.as_gateway is not None):
         raise bad("port_id goes with neither subnet_id nor as_gateway. Give it alone")
     if named.port_id:
@@ -83,7 +83,7 @@ def add(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
 
 def remove(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
     """The port is deleted with its last subnet, even if a user made it."""
-    named, before = _take(ctx, router_id, _TO_REMOVE, body)
+    named, before = _take(ctx, router_id, TO_REMOVE, body)
     leaving = _named(before, named)
     for floating in translations.of_router(ctx, router_id):
         interface = translations.interface_for(before, floating.fixed_ip_address)
@@ -108,7 +108,7 @@ def remove(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
 def edit_routes(ctx: Context, router_id: str, body: Any, *, adding: bool) -> Router:
     """Adding a route that is there, or removing one that is not, is no error."""
     ctx.caller.require(WRITERS, "change routers")
-    given = _ROUTES.check("router", body)
+    given = ROUTES.check("router", body)
     placement.lock(ctx, router_id, (), ())
     router = _own(ctx, router_id).router
     kept = [route for route in router.routes if adding or route not in given]

@@ -12,7 +12,20 @@ from quantum.core.access import Who
 from quantum.core.addressing import Wish
 from quantum.core.context import Context
 from quantum.core.fields import Field, Values
-from quantum.core.kinds import Boolean, Choice, Cidr, Ip, Kind, ListOf, Nullable, Object, Text, Uuid
+from quantum.core.kinds import (
+    Boolean,
+    Choice,
+    Cidr,
+    Ip,
+    Kind,
+    ListOf,
+    Nullable,
+    Object,
+    Schema,
+    Text,
+    Uuid,
+    or_null,
+)
 from quantum.core.networks import NETWORKS
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
 from quantum.core.routing import checks, claims, external, placement, translations, wiring
@@ -73,6 +86,11 @@ class _GatewayInfo(Kind):
         },
         all_required=False,
     )
+
+    def schema(self, reply: bool) -> Schema:
+        schema = self._KEYS.schema(reply)
+        del schema["minProperties"]
+        return or_null(schema)
 
     def parse(self, value: Any) -> Gateway:
         if value is None or value == {}:

@@ -15,7 +15,7 @@ from quantum.core.routing.wiring import Wiring
 from quantum.errors import HostUnavailable, RouterNotHostedByL3Agent
 from quantum.model import Router
 
-_NAMING = Object(lambda router_id: router_id, {"router_id": Uuid()})
+NAMING = Object(lambda router_id: router_id, {"router_id": Uuid()})
 
 
 def agents_of(ctx: Context, router_id: str) -> list[dict[str, Any]]:
@@ -42,7 +42,7 @@ def routers_of(ctx: Context, agent_id: str) -> Sequence[Router]:
 def move_to(ctx: Context, agent_id: str, body: Any) -> None:
     """Make this one of the router's network hosts. Of a pair, the standby makes way."""
     ctx.caller.require(ADMINS, "move routers")
-    host, wired = _take(ctx, agent_id, _NAMING.check("the request", body))
+    host, wired = _take(ctx, agent_id, NAMING.check("the request", body))
     if host in homes.central(ctx, wired.router.id):
         return
     ranks = choice.ranked(ctx, wired)

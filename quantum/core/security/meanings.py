@@ -4,7 +4,7 @@ from contextlib import suppress
 from ipaddress import ip_interface, ip_network
 from typing import Any
 
-from quantum.core.kinds import Integer, Kind
+from quantum.core.kinds import Integer, Kind, Schema
 from quantum.errors import (
     ApiError,
     SecurityGroupEthertypeConflictWithProtocol,
@@ -64,6 +64,13 @@ _EVERY_PORT = (1, 65535)
 
 
 class Protocol(Kind):
+    def schema(self, reply: bool) -> Schema:
+        if reply:
+            return {"type": ["string", "null"]}
+        number = {"type": "string", "pattern": "^[0-9]{1,3}$"}
+        names = {"type": ["string", "null"], "enum": [*PROTOCOLS, "any", None]}
+        return {"anyOf": [names, number, Integer(0, 255).schema(reply)]}
+
     def parse(self, value: Any) -> str | None:
         name = value.lower() if isinstance(value, str) else ""
         if value in (None, "") or name == "any":
@@ -83,6 +90,9 @@ class Protocol(Kind):
 
 
 class Ethertype(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "enum": ["IPv4", "IPv6"]}
+
     def parse(self, value: Any) -> str:
         if not isinstance(value, str) or value.lower() not in ("ipv4", "ipv6"):
             raise ValueError(shown(value))
@@ -112,6 +122,9 @@ class Prefix(Kind):
     """An address or a CIDR. Host bits are kept, as clients expect to read what they wrote."""
 
     converts = True
+
+    def schema(self, reply: bool) -> Schema:
+        return {"type": "string", "format": "ip-prefix", "examples": ["10.0.0.0/24", "10.0.0.5"]}
 
     def parse(self, value: Any) -> str:
         with suppress(ValueError):

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from quantum.core import bindings
 from quantum.core.context import Context
 from quantum.core.fields import Clause, Values
-from quantum.core.kinds import Boolean, Kind, ListOf, Mac, Nullable, Object, Uuid
+from quantum.core.kinds import Boolean, Kind, ListOf, Mac, Nullable, Object, Schema, Uuid
 from quantum.core.networks import NETWORKS
 from quantum.core.owned import editable
 from quantum.core.security import store
@@ -37,6 +37,9 @@ _SECURITY, _GROUPS, _PAIRS = "port_security_enabled", "security_groups", "allowe
 
 
 class _AddressOrPrefix(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return Prefix().schema(reply)
+
     def parse(self, value: Any) -> str:
         prefix = Prefix().parse(value)
         if ip_network(prefix, strict=False).is_multicast:

@@ -123,6 +123,7 @@ class Groups(OwnedResource[SecurityGroup]):
         Field(
             "security_group_rules",
             ListOf(Dictionary(), MOST_RULES),
+            shows=[RULES],
             get=lambda group: RULES.view(SERVER, group.rules),
         ),
     )

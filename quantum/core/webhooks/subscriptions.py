@@ -14,7 +14,7 @@ from sqlalchemy import bindparam, delete, func, insert, select, update
 from quantum.core.access import READERS, Who
 from quantum.core.context import Context
 from quantum.core.fields import Field, Values
-from quantum.core.kinds import Choice, Integer, Kind, ListOf, Nullable, Text, Time
+from quantum.core.kinds import Choice, Integer, Kind, ListOf, Nullable, Schema, Text, Time
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
 from quantum.core.resource import Resource
 from quantum.db import changelog, records
@@ -94,6 +94,9 @@ class Target(NamedTuple):
 
 
 class _Url(Kind):
+    def schema(self, reply: bool) -> Schema:
+        return {**Text(2000).schema(reply), "examples": ["https://example.org/hook"]}
+
     def parse(self, value: Any) -> str:
         url = Text(2000).parse(value)
         with suppress(ValueError):

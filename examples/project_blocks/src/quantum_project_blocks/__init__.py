@@ -71,8 +71,8 @@ class ProjectBlocks(Plugin):
 
     def extensions(self) -> Sequence[Extension]:
         routes = [
-            Route("GET", "/vlan-blocks/{project_id}", _show, role="reader"),
-            Route("PUT", "/vlan-blocks/{project_id}", _assign),
+            Route("GET", "/vlan-blocks/{project_id}", _show, role="reader", reply=Body),
+            Route("PUT", "/vlan-blocks/{project_id}", _assign, body=Body, reply=Body),
         ]
         return [Extension("vlan-blocks", "VLAN blocks", "Each project's VLAN ids.", routes)]
 
