@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.api import Server
 from benchmarks.measuring import ON_DISK, BenchError
 from tests.support.postgres import Postgres
+from tests.support.quotas import roomy
 
 PEER_SCRIPT = Path(__file__).with_name("peer-neutron.sh")
 
@@ -30,10 +31,10 @@ def neutron(folder: Path, installation: Path) -> Iterator[Server]:
 
 @contextmanager
 def quantum(folder: Path, database: str | None = None) -> Iterator[Server]:
-    """`quantum server` with its default settings."""
+    """`quantum server` with its default settings, but for quotas: those are on, and set high."""
     folder.mkdir()
     config, log, state = folder / "server.conf", folder / "server.log", folder / "state"
-    config.write_text(f"[server]\ndatabase = {database}\n" if database else "")
+    config.write_text(roomy(f"[server]\ndatabase = {database}\n" if database else ""))
     command = [sys.executable, "-m", "quantum", "server", f"--config={config}"]
     command += [f"--state-dir={state}", "--listen=127.0.0.1:0"]
     with (

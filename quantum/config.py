@@ -27,7 +27,7 @@ MAX_BYTES = 1024 * 1024
 
 # One file may serve both programs. Each has its own sections, and those of what it loads.
 _OWNERS = {
-    **dict.fromkeys(["server", "metadata", "webhooks", "keystone_authtoken"], "server"),
+    **dict.fromkeys(["server", "metadata", "quotas", "webhooks", "keystone_authtoken"], "server"),
     **dict.fromkeys(["agent", "dhcp"], "agent"),
 }
 _PROGRAMS = {

@@ -21,6 +21,7 @@ from quantum.api.v2 import (
     metadata,
     plugins,
     ports,
+    quotas,
     resources,
     routers,
     security,
@@ -58,7 +59,7 @@ class App:
     def __init__(self, service: Service, keystone: Keystone | None = None) -> None:
         self.service = service
         self.keystone = keystone
-        areas = (metadata, routers, security, topology, webhooks)
+        areas = (metadata, quotas, routers, security, topology, webhooks)
         added = [each for area in areas for each in area.EXTENSIONS]
         added += openapi.EXTENSIONS
         added += plugins.extensions(service.setup.plugins)

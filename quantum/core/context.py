@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, replace
 from quantum.core.access import Caller
 from quantum.core.facts import Fact
 from quantum.core.metadata.settings import MetadataSettings
+from quantum.core.tally import Tally
 from quantum.core.webhooks.settings import WebhookSettings
 from quantum.db.transaction import Tx
 from quantum.errors import ServiceUnavailable
+from quantum.model.quotas import QuotaSettings
 from quantum.plugin import Plugin, Transaction
 
 
@@ -24,7 +26,7 @@ class Setup:
     default_router_mode: str
     members_choose_router_mode: bool
     require_port_filter: bool
-    max_project_rules: int
+    quotas: QuotaSettings
     metadata: MetadataSettings
     webhooks: WebhookSettings
     handle: Callable[["Context", str], Transaction]
@@ -38,6 +40,7 @@ class Context:
     setup: Setup
     facts: list[Fact] = field(default_factory=list)
     """Those that have not been followed yet."""
+    tally: Tally = field(default_factory=Tally)
 
     def plugin(self, name: str) -> tuple[Plugin, Transaction]:
         """A plugin, and the handle on this transaction to call it with."""

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
-from quantum.core import listing
+from quantum.core import listing, quotas
 from quantum.core.context import Context
 from quantum.core.fields import Values
 from quantum.core.owned import TAGS, OwnedResource
 from quantum.core.resource import Resource
 from quantum.errors import HTTPBadRequest, RevisionNumberConstraintFailed
+from quantum.model.quotas import KINDS
 
 R = TypeVar("R")
 
@@ -28,6 +29,8 @@ def show(ctx: Context, resource: Resource[R], id: str) -> R:
 def create(ctx: Context, resource: Resource[R], bodies: Sequence[Any]) -> list[R]:
     ctx.caller.require(resource.writers, f"create {resource.collection}")
     items = [resource.check_new(ctx.caller, body) for body in bodies]
+    if len(items) > 1:
+        _check_bulk(ctx, resource, items)
     resource.lock(ctx, None, items)
     return [resource.create(ctx, values) for values in items]
 
@@ -60,6 +63,12 @@ def retag(
     tags: tuple[str, ...] = TAGS.check("tags", edit(record.tags))
     resource.update(ctx, record, {"tags": tags})
     return tags
+
+
+def _check_bulk(ctx: Context, resource: Resource[R], items: Sequence[Values]) -> None:
+    """Spare the work, and the locks, of a member's bulk that would be refused in the end."""
+    if resource.name in KINDS and ctx.caller.role == "member":
+        quotas.require_room(ctx, ctx.caller.project_id, {resource.name: len(items)})
 
 
 def _take(

@@ -186,6 +186,7 @@ def _log(
     record = new or old
     assert record
     ctx.facts.append(Edit(old, new))
+    ctx.tally.note(old, new)
     told, entry = _concerns_hosts(old, new), Entry()
     details: dict[str, Any] = {_EVENT_FIELD[type(record)]: record}
     if isinstance(record, Port):

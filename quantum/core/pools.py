@@ -113,6 +113,7 @@ class SubnetPools(OwnedResource[SubnetPool]):
         pool = SubnetPool(**stamped(ctx, usual | values | {"prefixes": merged}), ip_version=version)
         _check(ctx, pool)
         ctx.tx.run(_INSERT, **asdict(pool))
+        ctx.tally.add(pool.project_id, self.name, 1)
         prefixes.reset(ctx.tx, pool.id, pool.prefixes)
         return pool
 
@@ -139,6 +140,7 @@ class SubnetPools(OwnedResource[SubnetPool]):
                 "Delete its subnets first."
             )
         ctx.tx.run(_DELETE, key=record.id)
+        ctx.tally.add(record.project_id, self.name, -1)
 
 
 SUBNETPOOLS = SubnetPools()

@@ -169,6 +169,7 @@ class Ports(OwnedResource[Port]):
         values = stamped(ctx, dhcp_fields.merged(None, values))
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address")
         network = NETWORKS.find_row(ctx, values["network_id"])
+        ctx.tally.owners[network.id] = network.project_id
         _check_device_owner(ctx, values["device_owner"])
         if is_member and network.external and not network.shared:
             raise PolicyNotAuthorized(

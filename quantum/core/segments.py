@@ -121,9 +121,9 @@ def lowest_free_id(
     return free if free <= high else None
 
 
-def retire(ctx: Context, network_id: str) -> None:
-    ctx.tx.run(_RETIRE, key=network_id)
-    free_uncarried(ctx, network_id)
+def retire(ctx: Context, network: Network) -> None:
+    ctx.tx.run(_RETIRE, key=network.id, retired_by=network.project_id)
+    free_uncarried(ctx, network.id)
 
 
 def free_uncarried(ctx: Context, network_id: str) -> None:

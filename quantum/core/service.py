@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
-from quantum.core import followers, listeners, pools, routing, tokens
+from quantum.core import followers, listeners, pools, quotas, routing, tokens
 from quantum.core.access import SERVER, Caller
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context, Setup
@@ -62,6 +62,7 @@ class Service:
             ctx = self._context(tx, token, request_id)
             result = work(ctx)
             followers.run(ctx)
+            quotas.settle(ctx)
             return result
 
         return self.database.write(and_what_follows)
@@ -76,7 +77,8 @@ class Service:
             listeners.keep_only(ctx, enabled_listeners)
             for name in self.setup.plugins:
                 plugin, handle = ctx.plugin(name)
-                plugin.prepare(handle)
+                with ctx.tally.excused():
+                    plugin.prepare(handle)
 
         self.write(work)
 

@@ -74,7 +74,7 @@ def remove_network(ctx: Context, network: Network) -> None:
     for subnet in records.subnets_of(ctx.tx, network.id):
         _drop(ctx, subnet)
     journal.remove(ctx, network)
-    segments.retire(ctx, network.id)
+    segments.retire(ctx, network)
 
 
 def _drop(ctx: Context, subnet: Subnet) -> None:

@@ -15,6 +15,7 @@ from quantum.lab import machines, outside
 from quantum.lab.machines import SERVER_PORT, Host, Sections
 from quantum.lab.places import Part
 from quantum.lab.processes import wait_until
+from quantum.model.quotas import KINDS, NO_LIMIT
 
 if TYPE_CHECKING:
     from quantum.lab.cloud import Lab
@@ -75,7 +76,12 @@ def _server_settings(lab: "Lab", given: Mapping[str, object]) -> Sections:
     }
     enabled = re.findall(r"\w+", str(given.get("plugins", server["plugins"])))
     plugins = {name: _PLUGIN_SETTINGS[name] for name in enabled if name in _PLUGIN_SETTINGS}
-    return {"server": server, "metadata": {"address": machines.METADATA_ADDRESS}, **plugins}
+    return {
+        "server": server,
+        "quotas": dict.fromkeys(KINDS, NO_LIMIT),
+        "metadata": {"address": machines.METADATA_ADDRESS},
+        **plugins,
+    }
 
 
 def _start_host(

@@ -24,6 +24,7 @@ from quantum.core.webhooks.settings import WebhookSettings
 from quantum.db import engines, migrate
 from quantum.db.database import Database
 from quantum.errors import ConfigError, HTTPUnauthorized, LoadError, ServiceUnavailable
+from quantum.model.quotas import QuotaSettings
 from quantum.plugin import Listener, Plugin
 from quantum.server.courier import HttpCourier
 from quantum.server.settings import ServerSettings
@@ -38,8 +39,9 @@ class Assembly:
         self._listeners = _load(config, "listeners", settings.listeners, Listener)
         self._metadata = config.section("metadata", MetadataSettings)
         self._webhooks = config.section("webhooks", WebhookSettings)
+        self._quotas = config.section("quotas", QuotaSettings)
         self._trust = _trust(config, self._webhooks)
-        sections = ["metadata", "webhooks", *self._plugins, *self._listeners]
+        sections = ["metadata", "quotas", "webhooks", *self._plugins, *self._listeners]
         self._keystone = _keystone(config) if settings.auth == "keystone" else None
         sections += ["keystone_authtoken"] if self._keystone else []
         config.refuse_other_sections("server", sections)
@@ -55,7 +57,7 @@ class Assembly:
             default_router_mode=self.settings.default_router_mode,
             members_choose_router_mode=self.settings.members_choose_router_mode,
             require_port_filter=self.settings.require_port_filter,
-            max_project_rules=self.settings.max_project_rules,
+            quotas=self._quotas,
             metadata=self._metadata,
             webhooks=self._webhooks,
             handle=Handle,

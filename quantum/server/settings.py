@@ -13,7 +13,6 @@ from quantum.errors import ConfigError
 from quantum.hints import shown
 from quantum.model import Settings
 from quantum.model.dhcp import Domain
-from quantum.model.security import MOST_RULES
 from quantum.statedir import StateFolder, default_path
 
 
@@ -65,7 +64,6 @@ class ServerSettings(Settings, frozen=True):
     default_router_mode: Literal["distributed", "single", "ha"] = "distributed"
     members_choose_router_mode: bool = True
     require_port_filter: bool = False
-    max_project_rules: int = 1000
     log_level: Level = "info"
 
     def __post_init__(self) -> None:
@@ -80,10 +78,6 @@ class ServerSettings(Settings, frozen=True):
             raise ValueError("tls_certificate and tls_key go together. Set both, or neither")
         if self.agent_down_seconds < 1:
             raise ValueError("agent_down_seconds must be 1 or more")
-        if not 4 <= self.max_project_rules <= MOST_RULES:
-            raise ValueError(
-                f"max_project_rules must be from 4, which a default group has, to {MOST_RULES}"
-            )
 
     @property
     def folder(self) -> StateFolder:

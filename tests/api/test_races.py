@@ -203,3 +203,9 @@ def test_a_pool_gives_each_prefix_once(apis):
 def test_a_default_has_one_winner(apis, kind, fields, error):
     made = race(apis, 10, lambda api, _: api.create(kind, fields, is_default=True))
     assert outcomes(made) == {"made": 1, error: 9}
+
+
+def test_a_quota_is_exact_across_servers(apis):
+    apis[0].update("quota", "few", router=5)
+    made = race(apis, 32, lambda api, _: api.create("router", project_id="few"))
+    assert outcomes(made) == {"made": 5, "OverQuota": 27}

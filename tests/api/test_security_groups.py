@@ -165,7 +165,7 @@ def test_a_bad_rule_is_refused_with_neutrons_type(project):
     assert len(api.get("security_group", group["id"])["security_group_rules"]) == 3
 
 
-@pytest.mark.parametrize("config", ["max_project_rules = 7"])
+@pytest.mark.parametrize("config", ["[quotas]\nsecurity_group_rule = 7"])
 def test_a_bulk_of_rules_is_all_or_nothing_and_a_project_has_a_limit(cloud, config):
     api = cloud.api
     first, second = (api.create("security_group")["id"] for _ in range(2))

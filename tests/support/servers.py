@@ -14,6 +14,7 @@ import pytest
 from quantum.client import Client
 from quantum.testing import Sandbox
 from tests.support.postgres import Postgres
+from tests.support.quotas import roomy
 
 PARTS = Path(__file__).with_name("parts")
 
@@ -45,6 +46,13 @@ def call(url, token, method, path, body=None, headers=None):
 
 
 class Cloud(Sandbox):
+    def _start(self):
+        given, self.config = self.config, roomy(self.config)
+        try:
+            super()._start()
+        finally:
+            self.config = given
+
     @property
     def admin_token(self):
         return (self.folder / "admin.token").read_text().strip()
@@ -102,7 +110,7 @@ class ServerProcess:
         folder.mkdir(parents=True, exist_ok=True)
         self.state, self.log = folder / "state", folder / "log"
         self.config = folder / "server.conf"
-        self.config.write_text(config)
+        self.config.write_text(roomy(config))
         self._listen = listen
 
     def __enter__(self):

@@ -7,7 +7,7 @@ no such lock: it holds its groups' rows, which a deletion waits for.
 from collections.abc import Collection, Iterable
 
 from msgspec.structs import astuple, replace
-from sqlalchemy import bindparam, func, or_, select
+from sqlalchemy import bindparam, or_, select
 
 from quantum.core import journal
 from quantum.core.access import SERVER
@@ -19,7 +19,6 @@ from quantum.db import records
 from quantum.db.tables.security import groups, members, rules
 from quantum.errors import (
     DuplicateSecurityGroupRuleInPost,
-    OverQuota,
     SecurityGroupInUse,
     SecurityGroupNotFound,
     SecurityGroupRuleExists,
@@ -36,7 +35,6 @@ _DEFAULT = select(groups.c.id).where(groups.c.default_of == bindparam("project")
 _HELD_DEFAULT = _HELD.where(groups.c.default_of == bindparam("project"))
 _A_MEMBER = select(members.c.port_id).where(members.c.group_id == bindparam("id")).limit(1)
 _IN_GROUP = rules.c.security_group_id == bindparam("id")
-_COUNT = select(func.count()).where(rules.c.project_id == bindparam("project"))
 _ALIKE = select(rules.c.id).where(_IN_GROUP, rules.c.meaning == bindparam("meaning"))
 _NAMING = select(rules.c.id).where(_IN_GROUP, rules.c.remote_group_id == bindparam("remote"))
 _MENTIONING = select(rules).where(or_(_IN_GROUP, rules.c.remote_group_id == bindparam("id")))
@@ -81,7 +79,8 @@ def default_of(ctx: Context, project_id: str) -> str:
         return str(id)
     fields = {"project_id": project_id, "name": DEFAULT, "description": "Default security group"}
     group = SecurityGroup(**stamped(ctx.acting_as(SERVER), fields), default_of=project_id)
-    add_group(ctx, group)
+    with ctx.tally.excused():  # Without it, the project could make no port.
+        add_group(ctx, group)
     return group.id
 
 
@@ -89,8 +88,6 @@ def add_group(ctx: Context, group: SecurityGroup) -> None:
     """With its first rules: all may leave and, in a default group, its members may come in."""
     journal.add(ctx, group)
     remotes = {"egress": None, "ingress": group.id} if group.default_of else {"egress": None}
-    if not group.default_of:  # Without that one, the project could make no port.
-        _check_room(ctx, group.project_id, 2)
     for direction, remote in remotes.items():
         for ethertype in ("IPv4", "IPv6"):
             rule = SecurityGroupRule(
@@ -128,7 +125,6 @@ def add_rule(ctx: Context, rule: SecurityGroupRule) -> SecurityGroupRule:
             )
         # Clients take the id from the message's end.
         raise SecurityGroupRuleExists(f"Security group rule already exists. Rule id is {twin}.")
-    _check_room(ctx, rule.project_id, 1)
     is_news = remote and not ctx.tx.first(_NAMING, id=id, remote=remote)
     journal.add(ctx, rule)
     _revise(ctx, id, new_remote=remote if is_news else None)
@@ -138,16 +134,6 @@ def add_rule(ctx: Context, rule: SecurityGroupRule) -> SecurityGroupRule:
 def remove_rule(ctx: Context, rule: SecurityGroupRule) -> None:
     journal.remove(ctx, rule)
     _revise(ctx, rule.security_group_id)
-
-
-def _check_room(ctx: Context, project_id: str, more: int) -> None:
-    """The limit is the project's, as all of its groups can be on one host."""
-    lock(ctx, project_id)
-    if ctx.tx.scalar(_COUNT, project=project_id) + more > (most := ctx.setup.max_project_rules):
-        raise OverQuota(
-            f"Project {project_id} may have {most} security group rules, and a new group has two. "
-            "Delete some, or ask an admin to raise [server] max_project_rules."
-        )
 
 
 def _with_meaning(rule: SecurityGroupRule) -> SecurityGroupRule:

@@ -7,6 +7,7 @@ from quantum.db.tables.hosts import agents, bindings, carriers
 from quantum.db.tables.instances import vifs
 from quantum.db.tables.log import change_head, changes, holds, listeners
 from quantum.db.tables.networking import addresses, free_ranges, networks, ports, segments, subnets
+from quantum.db.tables.quotas import quotas
 
 __all__ = [
     "addresses",
@@ -22,6 +23,7 @@ __all__ = [
     "networks",
     "pools",
     "ports",
+    "quotas",
     "routing",
     "security",
     "segments",

@@ -44,6 +44,8 @@ segments = Table(
     required("position", Integer),
     required("plugin"),
     required("retired", Boolean),
+    # The project whose network it was, once that is deleted.
+    Column("retired_by", String, index=True),
     required("name"),
     required("description"),
     required("created_at"),

@@ -92,6 +92,14 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_networks_project_id"), "networks", ["project_id"], unique=False)
     op.create_table(
+        "quotas",
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("kind", String, nullable=False),
+        sa.Column("used", sa.Integer(), nullable=False),
+        sa.Column("most", sa.Integer(), nullable=True),
+        sa.PrimaryKeyConstraint("project_id", "kind", name=op.f("pk_quotas")),
+    )
+    op.create_table(
         "security_groups",
         sa.Column("id", String, nullable=False),
         sa.Column("project_id", String, nullable=False),
@@ -115,6 +123,7 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer(), nullable=False),
         sa.Column("plugin", String, nullable=False),
         sa.Column("retired", sa.Boolean(), nullable=False),
+        sa.Column("retired_by", String, nullable=True),
         sa.Column("name", String, nullable=False),
         sa.Column("description", String, nullable=False),
         sa.Column("created_at", String, nullable=False),
@@ -134,6 +143,7 @@ def upgrade() -> None:
         ["network_type", "physical_network", "segmentation_id"],
         unique=False,
     )
+    op.create_index(op.f("ix_segments_retired_by"), "segments", ["retired_by"], unique=False)
     op.create_table(
         "subnetpools",
         sa.Column("id", String, nullable=False),
