@@ -177,7 +177,7 @@ def allocate(ctx: Context, values: Values, length: int | None) -> str:
             f"Unable to allocate subnet with prefix length {length}. "
             f"Ask for one from {pool.min_prefixlen} to {pool.max_prefixlen}."
         )
-    _check_quota(ctx, pool, values["project_id"], length)
+    check_quota(ctx, pool, values["project_id"], length)
     if cidr:
         found = prefixes.take(ctx.tx, pool.id, cidr)
     else:
@@ -190,7 +190,7 @@ def allocate(ctx: Context, values: Values, length: int | None) -> str:
     return found
 
 
-def _check_quota(ctx: Context, pool: SubnetPool, project_id: str, length: int) -> None:
+def check_quota(ctx: Context, pool: SubnetPool, project_id: str, length: int) -> None:
     if not pool.default_quota:
         return
     held = ctx.tx.all(_TAKEN_BY, id=pool.id, project_id=project_id)

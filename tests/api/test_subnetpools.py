@@ -181,3 +181,39 @@ def test_there_is_one_default_for_each_ip_version(common):
         ("10.8.0.0/26", "10.8.0.1"),
         ("fd00:8::/64", "fd00:8::1"),
     ]
+
+
+def onboard(cloud, pool, network, token=None):
+    path = f"/v2.0/subnetpools/{pool['id']}/onboard_network_subnets"
+    return cloud.http("PUT", path, {"network_id": network["id"]}, token=token)
+
+
+def test_a_networks_subnets_move_into_a_pool_and_on_to_another(common):
+    api, network = common.api, common.network("10.0.0.0/24", "10.9.0.0/24", "fd00::/64")
+    first, second = (make(common, "10.0.0.0/23", default_prefixlen=24) for _ in range(2))
+    moved = onboard(common, first, network).body
+    assert [each["cidr"] for each in moved] == ["10.0.0.0/24", "10.9.0.0/24"]
+    assert api.get("subnetpool", first["id"])["prefixes"] == ["10.0.0.0/23", "10.9.0.0/24"]
+    assert take(api, first)["cidr"] == "10.0.1.0/24"
+    assert onboard(common, first, network).body == []
+
+    assert onboard(common, second, network).body == moved
+    pools = [api.get("subnet", id)["subnetpool_id"] for id in network["subnets"]]
+    assert pools == [second["id"], second["id"], None]
+    assert take(api, first, cidr="10.0.0.0/24")["cidr"] == "10.0.0.0/24"
+
+
+def test_onboarding_is_all_or_nothing_and_for_owners(common):
+    pool, small = (
+        make(common, "10.0.0.0/16", shared=True),
+        make(common, "10.0.0.0/8", default_quota=256),
+    )
+    take(common.api, pool, cidr="10.0.0.0/25")
+    network = common.network("10.9.0.0/24", "10.0.0.0/24", shared=True)
+    assert onboard(common, pool, network).error == (400, "IllegalSubnetPoolUpdate")
+    assert onboard(common, small, network).error == (409, "SubnetPoolQuotaExceeded")
+    assert common.api.get("subnetpool", pool["id"]) == pool
+    assert not any(common.api.get("subnet", id)["subnetpool_id"] for id in network["subnets"])
+    member, own = common.token("blue"), make(common, "10.0.0.0/8", project_id="blue")
+    assert onboard(common, own, network, member).status == 403
+    assert onboard(common, pool, common.network(project_id="blue"), member).status == 403

@@ -7,11 +7,12 @@ from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2 import described, resources
 from quantum.api.v2.resources import JSON, collection_path, member_path
-from quantum.core import availability
-from quantum.core.access import PLUGGERS
+from quantum.core import availability, onboarding
+from quantum.core.access import PLUGGERS, WRITERS
 from quantum.core.availability import Availabilities
-from quantum.core.kinds import Uuid
+from quantum.core.kinds import Cidr, Uuid
 from quantum.core.networks import NETWORKS
+from quantum.core.pools import SUBNETPOOLS
 from quantum.errors import HTTPBadRequest
 from quantum.hints import shown
 from quantum.plugin import Extension
@@ -24,6 +25,7 @@ EXTENSIONS = (
     Extension("standard-attr-segment", "Segment attributes", "Segments have times and revisions."),
     Extension("subnet-segmentid-writable", "Writable segment_id", "Puts a subnet on a segment."),
     Extension("subnet_allocation", "Subnet pools", "A subnet may get its CIDR from a pool."),
+    Extension("subnet_onboard", "Onboarding", "Brings a network's subnets into a pool."),
     Extension("deferred-ports", "Deferred ports", "Any port may get its address once it is bound."),
     Extension("hosts-with-room", "Hosts with room", "Lists where a port could have an address."),
 )
@@ -37,6 +39,12 @@ _HOSTS = About(
     query={"port_id": Noted(Uuid(), "Ask for this port, not for a new one.")},
     roles=PLUGGERS,
 )
+_ONBOARD = About(
+    "Bring a network's subnets into a pool",
+    body=onboarding.NAMING,
+    reply=[{"id": Uuid(), "cidr": Cidr()}],
+    roles=WRITERS,
+)
 
 
 def endpoints() -> Iterator[Endpoint]:
@@ -45,6 +53,8 @@ def endpoints() -> Iterator[Endpoint]:
         "GET", member_path(_ALL) + JSON, partial(resources.show, _ALL), described.show(_ALL)
     )
     yield Endpoint("GET", f"{member_path(NETWORKS)}/hosts", _hosts, _HOSTS)
+    onboard = f"{member_path(SUBNETPOOLS)}/onboard_network_subnets{JSON}"
+    yield Endpoint("PUT", onboard, _onboard, _ONBOARD)
 
 
 def _availabilities(exchange: Exchange) -> Reply:
@@ -59,3 +69,8 @@ def _hosts(exchange: Exchange) -> Reply:
     network_id, port_id = exchange.path["id"], exchange.query.get("port_id", [""])[-1]
     found = exchange.read(lambda ctx: availability.hosts_with_room(ctx, network_id, port_id))
     return Reply(200, {"hosts": found})
+
+
+def _onboard(exchange: Exchange) -> Reply:
+    body, pool_id = exchange.json(object), exchange.path["id"]
+    return Reply(200, exchange.write(lambda ctx: onboarding.onboard(ctx, pool_id, body)))
