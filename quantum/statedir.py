@@ -23,6 +23,16 @@ clouds:
       domain_id: default
       token: {token}
 """
+_CLOUDS_BESIDE_KEYSTONE = """\
+# This server leaves Identity to Keystone, so use Keystone's clouds.yaml. This one is for when
+# Keystone is away. It has no catalogue, so OpenTofu and the quota commands cannot use it.
+clouds:
+  quantum:
+    auth_type: admin_token
+    auth:
+      endpoint: {url}
+      token: {token}
+"""
 
 
 def default_path() -> Path:
@@ -89,8 +99,8 @@ class StateFolder:
         self.write("admin.token", f"{token}\n")
         self._write_clouds()
 
-    def save_address(self, url: str, certificate: Path | None) -> None:
-        saved = {"url": url, "certificate": certificate and str(certificate)}
+    def save_address(self, url: str, certificate: Path | None, auth: str) -> None:
+        saved = {"url": url, "certificate": certificate and str(certificate), "auth": auth}
         self.write("server.json", json.dumps(saved))
         self._write_clouds()
 
@@ -103,9 +113,11 @@ class StateFolder:
     def _write_clouds(self) -> None:
         url, certificate = self.address()
         if url:
-            url = f"{url.rstrip('/')}/identity/v3"
+            form = _CLOUDS_BESIDE_KEYSTONE
+            if json.loads(self._read("server.json")).get("auth") != "keystone":
+                form, url = _CLOUDS, f"{url.rstrip('/')}/identity/v3"
             # A JSON string is a YAML string, whatever it holds.
-            text = _CLOUDS.format(url=json.dumps(url), token=json.dumps(self.admin_token()))
+            text = form.format(url=json.dumps(url), token=json.dumps(self.admin_token()))
             trust = f"    cacert: {json.dumps(str(certificate))}\n" if certificate else ""
             self.write("clouds.yaml", text + trust)
 

@@ -67,7 +67,7 @@ class App:
         self.endpoints = openapi.with_document(
             [
                 *discovery.endpoints(added),
-                *identity.endpoints(),
+                *identity.endpoints(served=keystone is None),
                 *(each for area in areas for each in area.endpoints()),
                 *resources.endpoints(),
                 *ports.endpoints(),

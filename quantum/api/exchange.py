@@ -56,7 +56,7 @@ class Exchange:
         self._service = service
         self._request_id = request_id
 
-    @property
+    @cached_property
     def _token(self) -> str | Caller:
         environ = self.request.environ
         found: str | Caller | ApiError = (

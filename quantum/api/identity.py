@@ -26,8 +26,8 @@ from quantum.errors import (
 )
 from quantum.hints import nearest, shown
 
-ROOT = "/identity"
-REGION = "RegionOne"
+_ROOT = "/identity"
+_REGION = "RegionOne"
 _DOMAIN = {"id": "default", "name": "Default"}
 _NEVER = "9999-12-31T00:00:00Z"  # Clients need a date.
 _MAX_SIGN_IN_BYTES = 16384  # Anyone may send one.
@@ -72,7 +72,7 @@ class _SignIn(Struct):
     auth: _Auth
 
 
-def endpoints() -> Iterator[Endpoint]:
+def endpoints(*, served: bool) -> Iterator[Endpoint]:
     routes: list[tuple[str, str, Callable[[Exchange], Reply]]] = [
         ("GET", "", _versions),
         ("GET", "/", _versions),
@@ -86,7 +86,15 @@ def endpoints() -> Iterator[Endpoint]:
         ("GET", "/v3/domains/{id}", _domain),
     ]
     for method, path, handler in routes:
-        yield Endpoint(method, ROOT + path, partial(_with_keystones_errors, handler))
+        chosen = handler if served else _left_to_keystone
+        yield Endpoint(method, _ROOT + path, partial(_with_keystones_errors, chosen))
+
+
+def _left_to_keystone(exchange: Exchange) -> Reply:
+    raise HTTPNotFound(
+        "This server has [server] auth = keystone, so it serves no Identity API. "
+        "Set auth_url to Keystone's."
+    )
 
 
 def _with_keystones_errors(handler: Callable[[Exchange], Reply], exchange: Exchange) -> Reply:
@@ -180,7 +188,7 @@ def _described(exchange: Exchange, token: Token) -> _Item:
 
 
 def _service(kind: str, url: str) -> _Item:
-    place = {"region": REGION, "region_id": REGION, "url": url}
+    place = {"region": _REGION, "region_id": _REGION, "url": url}
     ways = ("public", "internal", "admin")
     found = [{"id": f"{kind}-{way}", "interface": way, **place} for way in ways]
     return {"id": kind, "type": kind, "name": "quantum", "endpoints": found}
@@ -236,4 +244,4 @@ def _listed(exchange: Exchange, key: str, items: Sequence[_Item], filters: Seque
 
 
 def _url(exchange: Exchange) -> str:
-    return f"{exchange.request.application_url}{ROOT}/v3/"
+    return f"{exchange.request.application_url}{_ROOT}/v3/"

@@ -30,7 +30,7 @@ class Serving:
         ):
             url = settings.public_url or _own_url(settings.listen, sock, certificate)
             own = certificate and certificates.vouches_for_itself(certificate)
-            settings.folder.save_address(url, certificate if own else None)
+            settings.folder.save_address(url, certificate if own else None, settings.auth)
             front = Front(app)
             config = uvicorn.Config(
                 front,

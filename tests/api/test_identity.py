@@ -1,8 +1,10 @@
 """Identity v3 over Quantum's own tokens. tests/compat has the real clients."""
 
 import pytest
+import yaml
 
 from quantum.model.tokens import id_of
+from tests.support.servers import Cloud
 
 TOKENS = "/identity/v3/auth/tokens"
 
@@ -105,3 +107,12 @@ def test_a_member_learns_of_no_other_project(common):
         assert common.http("GET", f"/identity/v3/projects{path}", token=secret).status == 403
     for path in ("projects", "projects/green", "domains", "domains/default", "auth/tokens"):
         assert common.http("GET", f"/identity/v3/{path}", token="").status == 401
+
+
+def test_beside_keystone_it_is_off_and_says_so(tmp_path):
+    section = "[keystone_authtoken]\nauth_type = v3token\ntoken = x\nauth_url = http://127.0.0.1:1"
+    with Cloud(tmp_path, f"[server]\nauth = keystone\n{section}") as cloud:
+        answer = sign_in(cloud, cloud.admin_token)
+        assert (answer.status, "auth = keystone" in answer.body["error"]["message"]) == (404, True)
+        written = yaml.safe_load((tmp_path / "clouds.yaml").read_text())["clouds"]["quantum"]
+        assert written["auth"] == {"endpoint": cloud.api.url, "token": cloud.admin_token}
