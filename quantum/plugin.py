@@ -46,6 +46,12 @@ class Transaction(Protocol):
     def networks(self, project_id: str) -> Sequence[Network]:
         """The project's own networks, and those that are shared."""
 
+    def auto_allocate(self, project_id: str) -> Network:
+        """The project's auto-allocated network, built with its subnets and router if need be.
+
+        Of any number of racing requests, one builds it and the rest wait.
+        """
+
     def create_network(self, project_id: str, fields: Mapping[str, Any]) -> Network:
         """As `POST /v2.0/networks` with these fields, served by this plugin unless they say."""
 
@@ -129,6 +135,8 @@ class Plugin(ABC):
     """A folder of Alembic revisions, if the plugin has tables of its own."""
     routed: ClassVar[bool] = False
     """If true, a network's segments are not joined, so each subnet must belong to one."""
+    has_own_range: ClassVar[bool] = False
+    """If true, `subnet_pool` gives a pool, so the auto-allocation defaults take no IPv4 range."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -202,10 +210,16 @@ class Plugin(ABC):
     def choose_networks(self, tx: Transaction, project_id: str, host: Host) -> Sequence[Network]:
         """The candidates for an instance that names no network.
 
-        By default: the project's own networks or, if it has none, the shared ones.
+        By default: the project's own networks; or else the shared ones; or else one that is built
+        for it. External networks do not count.
         """
-        usable = tx.networks(project_id)
-        return [network for network in usable if network.project_id == project_id] or usable
+        usable = [network for network in tx.networks(project_id) if not network.external]
+        own = [network for network in usable if network.project_id == project_id]
+        return own or usable or [tx.auto_allocate(project_id)]
+
+    def subnet_pool(self, tx: Transaction) -> str:
+        """With `has_own_range`: the id of the pool for auto-allocated networks' IPv4 subnets."""
+        raise NotImplementedError
 
     def extensions(self) -> Sequence[Extension]:
         """What the plugin adds to the API."""

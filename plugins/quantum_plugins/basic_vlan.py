@@ -61,6 +61,7 @@ class BasicVlan(Plugin):
 
     settings: Settings
     network_types = frozenset({"vlan"})
+    section = "basic_vlan"
 
     def default_mtu(self) -> int:
         return self.settings.mtu
@@ -76,13 +77,13 @@ class BasicVlan(Plugin):
                 return [_vlan(physical_network, free)]
         if not any(each.ids for each in ranges):
             raise NoNetworkAvailable(
-                "Unable to create the network. [basic_vlan] vlan_ranges gives no ids to choose "
-                "from. Have an admin set provider:segmentation_id, or add a range."
+                f"Unable to create the network. [{self.section}] vlan_ranges gives no ids to "
+                "choose from. Have an admin set provider:segmentation_id, or add a range."
             )
         raise NoNetworkAvailable(
             "Unable to create the network. No VLAN id is free. Delete a network, or have the "
-            "operator widen [basic_vlan] vlan_ranges. A deleted network's id comes back once every "
-            "host that carried it has confirmed its removal, or has been evicted."
+            f"operator widen [{self.section}] vlan_ranges. A deleted network's id comes back once "
+            "every host that carried it has confirmed its removal, or has been evicted."
         )
 
     def _ranges_on(self, physical_network: str | None) -> list[VlanRange]:

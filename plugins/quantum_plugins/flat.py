@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from quantum import model
 from quantum.errors import InvalidInput, NoNetworkAvailable
-from quantum.model import Network, Segment
+from quantum.model import Host, Network, Segment
 from quantum.plugin import Plugin, SegmentRequest, Transaction
 
 _NAME = re.compile(r"[^\s:=*]{1,64}")
@@ -33,6 +33,13 @@ class Flat(Plugin):
 
     def default_mtu(self) -> int:
         return self.settings.mtu
+
+    def choose_networks(self, tx: Transaction, project_id: str, host: Host) -> Sequence[Network]:
+        """A LAN that an admin gave the project; or else a shared one, external as a last resort."""
+        lans = [each for each in tx.networks(project_id) if each.segments[0].network_type == "flat"]
+        inner = [each for each in lans if not each.external]
+        own = [each for each in inner if each.project_id == project_id]
+        return own or inner or [each for each in lans if each.shared]
 
     def allocate(
         self, tx: Transaction, network: Network, wanted: SegmentRequest

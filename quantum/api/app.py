@@ -16,6 +16,7 @@ from quantum.api import identity, openapi
 from quantum.api.exchange import BEGAN, Endpoint, Exchange, Handler, Reply, Wait
 from quantum.api.keystone import Keystone
 from quantum.api.v2 import (
+    allocation,
     dhcp,
     discovery,
     hosts,
@@ -60,7 +61,7 @@ class App:
     def __init__(self, service: Service, keystone: Keystone | None = None) -> None:
         self.service = service
         self.keystone = keystone
-        areas = (dhcp, metadata, quotas, routers, security, topology, webhooks)
+        areas = (allocation, dhcp, metadata, quotas, routers, security, topology, webhooks)
         added = [each for area in areas for each in area.EXTENSIONS]
         added += openapi.EXTENSIONS
         added += plugins.extensions(service.setup.plugins)

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import CursorResult, Executable, bindparam, or_, select
+from sqlalchemy import CursorResult, Executable
 
 from quantum.core import crud, segments
 from quantum.core.access import SERVER
+from quantum.core.allocation import retrieval, topology
 from quantum.core.context import Context
 from quantum.core.listing import Query
 from quantum.core.networks import NETWORKS
@@ -17,15 +18,9 @@ from quantum.core.routing import interfaces
 from quantum.core.service import RESOURCES
 from quantum.core.subnets import SUBNETS
 from quantum.db import records
-from quantum.db.tables import networks
 from quantum.model import Network, Subnet
 
 _OWNED = {each.name: each for each in RESOURCES if isinstance(each, OwnedResource)}
-_USABLE = (
-    select(networks)
-    .where(or_(networks.c.project_id == bindparam("project_id"), networks.c.shared))
-    .order_by(networks.c.created_at, networks.c.id)
-)
 
 
 class Handle:
@@ -42,7 +37,10 @@ class Handle:
         return segments.lowest_free_id(self._tx, network_type, physical_network, low, high)
 
     def networks(self, project_id: str) -> Sequence[Network]:
-        return records.as_networks(self._tx, self._tx.all(_USABLE, project_id=project_id))
+        return retrieval.of_project(self._ctx, project_id, shared=True)
+
+    def auto_allocate(self, project_id: str) -> Network:
+        return records.network(self._tx, topology.ensure(self._ctx, project_id))
 
     def create_network(self, project_id: str, fields: Mapping[str, Any]) -> Network:
         body = {"provider:plugin": self._plugin, **fields, "project_id": project_id}

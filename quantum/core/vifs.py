@@ -11,8 +11,9 @@ from sqlalchemy import bindparam, delete, false, insert, or_, select, true
 
 from quantum.core import bindings, crud, journal, orders, status, teardown
 from quantum.core.access import COMPUTE, PLUGGERS, SERVER, Who
+from quantum.core.allocation import retrieval
 from quantum.core.context import Context
-from quantum.core.fields import Clause, Field, Values
+from quantum.core.fields import Clause, Field, Shape, Values
 from quantum.core.kinds import Boolean, Choice, ListOf, Mac, Text, Time, Uuid
 from quantum.core.metadata import seeds
 from quantum.core.networks import NETWORKS
@@ -34,7 +35,7 @@ from quantum.errors import (
     VifPlugFailed,
 )
 from quantum.hints import shown
-from quantum.model import FixedIp, Host, Port
+from quantum.model import FixedIp, Host, Network, Port
 from quantum.model.hoststate import Outcome
 
 DEVICE_OWNER = "compute:quantum"
@@ -128,7 +129,20 @@ class Vifs(Resource[Plug]):
         return own & (_table.c.state != FAILED)
 
 
-VIFS = Vifs()
+class _Choice(Shape[None]):
+    name = "choose_network"
+    fields = tuple(field for field in Vifs.fields if field.name in ("host", "project_id"))
+
+
+VIFS, CHOICE = Vifs(), _Choice()
+
+
+def choose_network(ctx: Context, body: Any) -> Network:
+    """The network that a plug would get, for a compute service that makes its own ports."""
+    ctx.caller.require(PLUGGERS, "choose a guest's network")
+    values = CHOICE.check_new(ctx.caller, body)
+    ctx.caller.require_host(values["host"], COMPUTE)
+    return _chosen(ctx, values, _host(ctx, values["host"]))
 
 
 def rows_of(ctx: Context, ids: Sequence[str]) -> dict[str, AnyRow]:
@@ -294,10 +308,13 @@ def _host(ctx: Context, name: str) -> Host:
 
 
 def _make_port(ctx: Context, values: Values, host: Host) -> tuple[Port, Values]:
-    network = NETWORKS.find(ctx, values.get("network_id") or _only_network(ctx, values, host))
+    named = values.get("network_id")
+    network = NETWORKS.find(ctx, named) if named else _chosen(ctx, values, host)
+    # A chosen network may be a shared one of another project's.
+    usual_owner = network.project_id if named else ctx.caller.project_id
     body = {
         "network_id": network.id,
-        "project_id": values.get("project_id", network.project_id),
+        "project_id": values.get("project_id", usual_owner),
         "binding:host_id": host.name,
         "device_id": values["instance"],
         "device_owner": DEVICE_OWNER,
@@ -307,15 +324,8 @@ def _make_port(ctx: Context, values: Values, host: Host) -> tuple[Port, Values]:
     return crud.create(ctx, PORTS, [body])[0], {}
 
 
-def _only_network(ctx: Context, values: Values, host: Host) -> str:
-    project_id = values.get("project_id", ctx.caller.project_id)
-    plugin, handle = ctx.plugin(next(iter(ctx.setup.plugins)))
-    found = plugin.choose_networks(handle, project_id, host) if project_id else ()
-    if len(found) != 1:
-        listed = ", ".join(f"{network.id} ({shown(network.name)})" for network in found[:10])
-        choice = f"Choose from: {listed}" if found else "Or give the project_id of one that has one"
-        raise InvalidInput.because(f"give a network_id or a port_id. {choice}")
-    return found[0].id
+def _chosen(ctx: Context, values: Values, host: Host) -> Network:
+    return retrieval.choose(ctx, values.get("project_id", ctx.caller.project_id), host)
 
 
 def _take_port(ctx: Context, values: Values) -> tuple[Port, Values]:

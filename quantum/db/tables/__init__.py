@@ -1,6 +1,6 @@
 """The schema as it is today. A change here needs a migration; a test compares the two."""
 
-from quantum.db.tables import pools, routing, security, webhooks
+from quantum.db.tables import allocation, pools, routing, security, webhooks
 from quantum.db.tables.access import tokens
 from quantum.db.tables.columns import metadata
 from quantum.db.tables.hosts import agents, bindings, carriers
@@ -12,6 +12,7 @@ from quantum.db.tables.quotas import quotas
 __all__ = [
     "addresses",
     "agents",
+    "allocation",
     "bindings",
     "carriers",
     "change_head",

@@ -1,0 +1,1 @@
+"""Finds a project's networks, or builds it one with a way out."""
