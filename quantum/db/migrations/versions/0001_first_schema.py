@@ -32,6 +32,18 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_agents_network_host"), "agents", ["network_host"], unique=False)
     op.create_table(
+        "allocation_defaults",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("network_name", String, nullable=False),
+        sa.Column("subnet_name", String, nullable=False),
+        sa.Column("router_name", String, nullable=False),
+        sa.Column("cidr", String, nullable=True),
+        sa.Column("external_network_id", String, nullable=True),
+        sa.Column("ipv4_subnetpool_id", String, nullable=True),
+        sa.Column("ipv6_subnetpool_id", String, nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_allocation_defaults")),
+    )
+    op.create_table(
         "change_head",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
@@ -614,6 +626,24 @@ def upgrade() -> None:
             "network_id", "edge_of", name=op.f("uq_router_ports_network_id_edge_of")
         ),
     )
+    op.create_table(
+        "topologies",
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("network_id", String, nullable=True),
+        sa.Column("router_id", String, nullable=True),
+        sa.ForeignKeyConstraint(
+            ["network_id"],
+            ["networks.id"],
+            name=op.f("fk_topologies_network_id"),
+            ondelete="SET NULL",
+        ),
+        sa.ForeignKeyConstraint(
+            ["router_id"], ["routers.id"], name=op.f("fk_topologies_router_id"), ondelete="SET NULL"
+        ),
+        sa.PrimaryKeyConstraint("project_id", name=op.f("pk_topologies")),
+    )
+    op.create_index(op.f("ix_topologies_network_id"), "topologies", ["network_id"], unique=False)
+    op.create_index(op.f("ix_topologies_router_id"), "topologies", ["router_id"], unique=False)
     op.create_table(
         "vifs",
         sa.Column("id", String, nullable=False),
