@@ -1,20 +1,18 @@
 """A small client for the API. Public."""
 
 import builtins
-import http.client
 import os
-import select
-import ssl
-import threading
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 import msgspec
 
-from quantum.errors import ApiError, ConfigError, PortBindingError, PortTimedOut, Unreachable
+from quantum.errors import ConfigError, PortBindingError, PortTimedOut, Unreachable
+from quantum.failover import Servers
 from quantum.model import Vif
 
 __all__ = ["Client"]
@@ -24,33 +22,39 @@ Json = dict[str, Any]
 
 
 class Client:
-    """Talks to one server. Threads may share it; it keeps idle connections open until closed.
+    """Talks to a server. Threads may share it; it keeps idle connections open until closed.
 
     A refusal raises the server's own `quantum.errors.ApiError`, and no answer or half of one
-    raises `Unreachable`. Nothing is retried. `kind` is a resource's singular name, like "port".
+    raises `Unreachable`. With several URLs it moves on from a server that is away, frozen or
+    unavailable, and makes no change twice. `kind` is a resource's singular name, like "port".
     """
 
     def __init__(
-        self, url: str, token: str, *, ca: Path | str | None = None, timeout: float = 60
+        self,
+        url: str | Sequence[str],
+        token: str,
+        *,
+        ca: Path | str | None = None,
+        timeout: float = 60,
+        patience: float = 2,
     ) -> None:
-        """`ca` is the certificate to trust instead of the system's: a file, or PEM text."""
-        try:
-            parts = urlsplit(url.strip())
-            self._address = (parts.hostname or "", parts.port)
-        except ValueError as error:
-            raise ConfigError(f"The server's URL {url!r} is not valid: {error}.") from None
-        if parts.scheme not in ("http", "https") or not parts.hostname or " " in parts.netloc:
-            raise ConfigError(f"The server's URL {url!r} must look like https://HOST:9696.")
-        self._token = token.strip()
-        if not (self._token.isascii() and self._token.isprintable()):
+        """`url` may be several, in a list or between commas.
+
+        `ca` is the certificate to trust instead of the system's: a file, or PEM text.
+        """
+        self.patience = patience
+        """After this many seconds of silence, one of several servers must show that it is well."""
+        token = token.strip()
+        if not (token.isascii() and token.isprintable()):
             raise ConfigError("The token holds characters that no token has. Copy it again.")
-        root = parts.path.rstrip("/").removesuffix("/v2.0")
-        self.url = f"{parts.scheme}://{parts.netloc}{root}"
-        self._prefix = f"{root}/v2.0"
-        self._tls = _trusting(ca) if parts.scheme == "https" else None
+        urls = re.split(r",|\s+(?=https?://)", url if isinstance(url, str) else ",".join(url))
+        self._servers = Servers([*filter(str.strip, urls)] or [""], token, ca, timeout)
         self._timeout = timeout
-        self._idle: builtins.list[http.client.HTTPConnection] = []
-        self._lock = threading.Lock()
+
+    @property
+    def url(self) -> str:
+        """That of the server in use."""
+        return self._servers.current.url
 
     @classmethod
     def from_env(cls) -> Self:
@@ -133,21 +137,16 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> T:
         """Call any route below /v2.0, and check that the answer is a `reply`."""
-        target = self._prefix + path + (f"?{urlencode(query, doseq=True)}" if query else "")
+        target = path + (f"?{urlencode(query, doseq=True)}" if query else "")
         sent = None if body is None else msgspec.json.encode(body)
-        own = {"X-Auth-Token": self._token, "Content-Type": "application/json"}
-        status, raw = self._exchange(method, target, sent, {**own, **(headers or {})})
-        if status >= 300:
-            raise _refusal(status, raw)
+        raw = self._servers.ask(method, target, sent, headers or {}, self.patience)
         try:
             return msgspec.json.decode(raw or b"null", type=reply)
         except msgspec.DecodeError as error:
             raise self._strange(error) from None
 
     def close(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop().close()
+        self._servers.close()
 
     def __enter__(self) -> Self:
         return self
@@ -173,67 +172,7 @@ class Client:
     def _strange(self, error: Exception) -> Unreachable:
         return Unreachable(f"{self.url} did not answer as Quantum does: {error}.")
 
-    def _exchange(
-        self, method: str, target: str, body: bytes | None, headers: dict[str, str]
-    ) -> tuple[int, bytes]:
-        connection = self._connection()
-        try:
-            connection.request(method, target, body, headers)
-            response = connection.getresponse()
-            raw = response.read()
-        except (OSError, UnicodeError, http.client.HTTPException) as error:
-            connection.close()
-            mend = "Is the server running?"
-            if isinstance(error, ssl.SSLCertVerificationError):
-                mend = "Give its certificate in QUANTUM_CA, or an agent's in ca_certificate."
-            elif isinstance(error, ssl.SSLError if self._tls else ConnectionResetError):
-                mend = f"Is it running, and does it speak {'http' if self._tls else 'https'}://?"
-            raise Unreachable(f"No answer from {self.url}: {error}. {mend}") from error
-        with self._lock:
-            self._idle.append(connection)
-        return response.status, raw
-
-    def _connection(self) -> http.client.HTTPConnection:
-        with self._lock:
-            while self._idle:
-                connection = self._idle.pop()
-                if _still_open(connection):
-                    return connection
-                connection.close()
-        host, port = self._address
-        if self._tls:
-            return http.client.HTTPSConnection(
-                host, port or 443, timeout=self._timeout, context=self._tls
-            )
-        return http.client.HTTPConnection(host, port or 80, timeout=self._timeout)
-
 
 def _path(kind: str, id: str | None = None) -> str:
     collection = f"/{kind.replace('_', '-')}s"
     return collection if id is None else f"{collection}/{quote(id, safe='')}"
-
-
-def _still_open(connection: http.client.HTTPConnection) -> bool:
-    """An idle connection has something to read only when the server has closed it."""
-    if connection.sock is None:
-        return False
-    poller = select.poll()
-    poller.register(connection.sock, select.POLLIN)
-    return not poller.poll(0)
-
-
-def _trusting(ca: Path | str | None) -> ssl.SSLContext:
-    try:
-        if isinstance(ca, str) and "-----BEGIN" in ca:
-            return ssl.create_default_context(cadata=ca)
-        return ssl.create_default_context(cafile=ca)
-    except (OSError, TypeError) as error:
-        raise ConfigError(f"Cannot load the certificate to trust: {error}.") from None
-
-
-def _refusal(status: int, raw: bytes) -> ApiError:
-    try:
-        fault = msgspec.json.decode(raw)["NeutronError"]
-        return ApiError.from_reply(status, str(fault["type"]), str(fault["message"]))
-    except (msgspec.DecodeError, LookupError, TypeError):
-        return ApiError.from_reply(status, "", f"The server answered {status}: {raw[:200]!r}")

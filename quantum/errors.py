@@ -96,6 +96,18 @@ class GatewayTimeout(ApiError):
     status = 504
 
 
+class OutcomeUnknown(ServiceUnavailable): ...
+
+
+class ServerOutdated(ServiceUnavailable): ...
+
+
+class AlreadyDone(Conflict): ...
+
+
+class IdempotencyKeyReused(BadRequest): ...
+
+
 class HTTPBadRequest(BadRequest): ...
 
 

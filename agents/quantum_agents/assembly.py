@@ -1,6 +1,7 @@
 """Puts an agent together from its config file."""
 
 import os
+import random
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -82,8 +83,10 @@ def _client(path: Path, config: Config, settings: AgentSettings) -> Client:
     ca: Path | str | None = settings.ca_certificate or None
     if ca and "-----BEGIN" not in settings.ca_certificate:
         ca = path.parent / Path(ca).expanduser()
+    urls = list(settings.server)
+    random.Random(settings.host).shuffle(urls)  # So that hosts spread over the servers.
     try:
-        return Client(settings.server, settings.token, ca=ca, timeout=_SILENCE_SECONDS)
+        return Client(urls, settings.token, ca=ca, timeout=_SILENCE_SECONDS)
     except ConfigError as error:
         raise config.error("agent", None, str(error)) from None
 

@@ -54,7 +54,7 @@ class Agent:
             client,
             host.name,
             store,
-            register=self._reporter.register,
+            reporter=self._reporter,
             heard=lambda state, update: self._post(partial(self._hear, state, update)),
             failed=lambda: self._post(self._note_try),
         )

@@ -18,6 +18,8 @@ from quantum.model.hostrouter import RouterReport, Surrender
 from quantum.model.hoststate import (
     MAX_REPORT_ITEMS,
     MAX_WAIT_SECONDS,
+    PROTOCOL,
+    PROTOCOL_HEADER,
     HostState,
     HostUpdate,
     Lease,
@@ -37,6 +39,9 @@ T = TypeVar("T")
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
 _MAX_OUTCOMES = 20  # In one report. Each may hold a long description.
+_HEADERS = {PROTOCOL_HEADER: str(PROTOCOL)}
+# A new agent starts this far on, past any report of the last one's that a frozen server still has.
+_NUMBER_GAP = 2**24
 
 
 def _path(host: str) -> str:
@@ -51,13 +56,13 @@ class Retry:
         self._cause = ""
         self._seconds = _FIRST_RETRY_SECONDS
 
-    def failed(self, error: QuantumError) -> None:
+    def failed(self, error: QuantumError, at_most: float | None = None) -> None:
         if str(error) != self._cause:
             self._cause = str(error)
             mend = " Check [agent] token." if isinstance(error, HTTPUnauthorized) else ""
             log.warning("Cannot %s, and will keep trying. %s%s", self._task, error, mend)
         # The spread keeps a cloud's agents from all coming back in the same instant.
-        time.sleep(self._seconds * random.uniform(0.5, 1))
+        time.sleep(min(self._seconds, at_most or self._seconds) * random.uniform(0.5, 1))
         self._seconds = min(self._seconds * 2, _LAST_RETRY_SECONDS)
 
     def succeeded(self) -> None:
@@ -85,12 +90,31 @@ class Reporter:
         self._released: tuple[str, ...] = ()
         self._strays: tuple[Stray, ...] | None = None
         self._problems: tuple[str, ...] = ()
+        self._told_routers: dict[str, RouterReport] = {}
+        self._number = 0
+        self._taken = 0
+        self.forgotten = threading.Event()
+        """The server has lost a report that it took, so its database has been restored."""
 
     def register(self) -> None:
-        receipt = self._client.request("PUT", self._path, self._host, reply=Receipt)
+        receipt = self._client.request(
+            "PUT", self._path, self._host, reply=Receipt, headers=_HEADERS
+        )
         with self._wakeup:
-            self._heartbeat_seconds = receipt.heartbeat_seconds
+            self._number = max(self._number, receipt.last_report + _NUMBER_GAP)
+            self._keep_pace(receipt)
             self._wakeup.notify()
+
+    def follow(self, state: HostState, update: HostUpdate) -> None:
+        """A server that gives everything afresh may have forgotten how the routers stand."""
+        with self._wakeup:
+            if update.complete or update.removed_routers:
+                told = self._told_routers.items()
+                self._told_routers = {id: each for id, each in told if id in state.routers}
+            if update.complete and self._told_routers:
+                self._routers = {id: replace(each) for id, each in self._told_routers.items()}
+                self._due = True
+                self._wakeup.notify()
 
     def tell(self, news: Report) -> None:
         with self._wakeup:
@@ -117,7 +141,7 @@ class Reporter:
             elif isinstance(news, Surrender):
                 self._surrenders[news.floating_ip_id] = news
             else:
-                self._routers[news.router_id] = news
+                self._routers[news.router_id] = self._told_routers[news.router_id] = news
             self._due = True
             self._wakeup.notify()
 
@@ -130,7 +154,7 @@ class Reporter:
                 self._send_one()
             except QuantumError as error:
                 self._due = True
-                retry.failed(error)
+                retry.failed(error, at_most=(self._heartbeat_seconds or 0) / 3)
             else:
                 retry.succeeded()
 
@@ -139,6 +163,7 @@ class Reporter:
             if not self._due:
                 self._wakeup.wait(self._heartbeat_seconds)
             self._due = False
+            number = self._number = self._number + 1
             outcomes = dict(islice(self._outcomes.items(), _MAX_OUTCOMES))
             ports = dict(islice(self._ports.items(), MAX_REPORT_ITEMS))
             leases = dict(islice(self._leases.items(), MAX_REPORT_ITEMS))
@@ -148,6 +173,7 @@ class Reporter:
         # A VLAN is given up only once no reboot could bring it back from the saved state.
         saved = self._store.flush()
         report = Report(
+            number=number,
             ports=tuple(ports.values()),
             outcomes=tuple(outcomes.values()),
             leases=tuple(
@@ -161,21 +187,34 @@ class Reporter:
             problems=problems[:MAX_REPORT_ITEMS],
         )
         try:
-            receipt = self._client.request("POST", f"{self._path}/reports", report, reply=Receipt)
+            receipt = self._client.request(
+                "POST", f"{self._path}/reports", report, reply=Receipt, headers=_HEADERS
+            )
         except AgentNotFound:
             self.register()  # The watch may sleep on for a while before it learns of an eviction.
             raise
         with self._wakeup:
-            self._heartbeat_seconds = receipt.heartbeat_seconds
+            self._keep_pace(receipt)
+            if receipt.last_report > number:
+                self._number, self._due = receipt.last_report + _NUMBER_GAP, True
+                return
+            if receipt.last_report < self._taken:
+                self.forgotten.set()
+            self._taken = number
             self._drop_sent(self._ports, ports)
             self._drop_sent(self._outcomes, outcomes)
             self._drop_sent(self._leases, leases)
             self._drop_sent(self._routers, routers)
             self._drop_sent(self._surrenders, surrenders)
 
+    def _keep_pace(self, receipt: Receipt) -> None:
+        self._heartbeat_seconds = receipt.heartbeat_seconds
+        # Leaving a frozen server takes twice this, and must not make the host look dead.
+        self._client.patience = min(max(receipt.heartbeat_seconds / 5, 0.25), 2)
+
     def _drop_sent(self, waiting: dict[str, T], sent: Mapping[str, T]) -> None:
         for key, item in sent.items():
-            if waiting[key] is item:
+            if waiting.get(key) is item:
                 del waiting[key]
         self._due |= bool(waiting)
 
@@ -189,14 +228,14 @@ class Watcher:
         host: str,
         store: Store,
         *,
-        register: Callable[[], None],
+        reporter: Reporter,
         heard: Callable[[HostState, HostUpdate], None],
         failed: Callable[[], None],
     ) -> None:
         self._client = client
         self._path = _path(host)
         self._store = store
-        self._register = register
+        self._reporter = reporter
         self._heard = heard
         self._failed = failed
         self._state: HostState | None = None
@@ -219,14 +258,20 @@ class Watcher:
                 retry.succeeded()
 
     def _watch_once(self) -> None:
+        if self._state is None:
+            self._reporter.register()
+        if self._reporter.forgotten.is_set():
+            self._reporter.forgotten.clear()
+            self._state = None
         before = self._state
-        if before is None:
-            self._register()
         query = {"cursor": before.cursor, "wait": MAX_WAIT_SECONDS} if before else None
-        update = self._client.request("GET", f"{self._path}/state", reply=HostUpdate, query=query)
+        update = self._client.request(
+            "GET", f"{self._path}/state", reply=HostUpdate, query=query, headers=_HEADERS
+        )
         if before is None and not update.complete:
             raise Unreachable("The server gave a part of the state when asked for all of it.")
         state = self._state = (before or HostState()).updated(update)
+        self._reporter.follow(state, update)
         named = update.names_anything
         if before is None or update.complete or named or state.releases != before.releases:
             # An order is not saved: by the next start it may have been withdrawn.

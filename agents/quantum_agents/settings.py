@@ -41,7 +41,7 @@ class HostAddress(str):
 
 
 class AgentSettings(Settings, frozen=True):
-    server: str
+    server: tuple[str, ...]
     token: Secret
     host: str = field(default_factory=socket.gethostname)
     switch: str = "linuxbridge"
@@ -54,7 +54,7 @@ class AgentSettings(Settings, frozen=True):
     log_level: Level = "info"
 
     def __post_init__(self) -> None:
-        for key in ("server", "token", "host", "switch", "hypervisor"):
+        for key in ("token", "host", "switch", "hypervisor"):
             value = getattr(self, key)
             if not value or re.search(r"\s", value):
                 raise ValueError(f"{key} must be one word, with any comment on a line of its own")

@@ -18,6 +18,7 @@ from quantum.files import write_atomically
 from quantum.model.hoststate import HostState, HostUpdate
 
 FORMAT = 1
+"""Of the whole folder. An agent reads every earlier one, and leaves a later one untouched."""
 _SLACK_BYTES = 64 * 1024  # So that a small snapshot is not rewritten after every few updates.
 
 
@@ -60,15 +61,22 @@ class Store:
             ) from None
         except OSError as error:
             raise ConfigError(f"Cannot use {folder} as state_dir: {error.strerror}.") from None
-        return self.read()
+        stamp, found = folder / "format", 0
+        with suppress(OSError, ValueError):
+            found = int(stamp.read_bytes())
+        self._refuse_newer(found)
+        state = self.read()
+        if found != FORMAT:
+            with suppress(OSError):  # A full disk shows as soon as there is a state to save.
+                write_atomically(stamp, f"{FORMAT}\n")
+        return state
 
     def read(self) -> HostState | None:
         try:
             raw = self.path.read_bytes()
             # What follows the last line break is an append that a crash cut short.
             first, *rest = raw.split(b"\n")[:-1] or [raw]
-            if (version := msgspec.json.decode(first, type=_Version).format) != FORMAT:
-                raise ValueError(f"it has format {version}, and this agent knows {FORMAT}")
+            self._refuse_newer(msgspec.json.decode(first, type=_Version).format)
             snapshot = msgspec.json.decode(first, type=_Snapshot)
             state = HostState().updated(snapshot.state)
             for line in rest:
@@ -126,6 +134,14 @@ class Store:
                 with self._mutex:
                     self._rewrite()
         return not self.problem
+
+    def _refuse_newer(self, found: int) -> None:
+        if found > FORMAT:
+            raise ConfigError(
+                f"A newer agent has used {self.path.parent}: it has format {found}, and this agent "
+                f"knows up to {FORMAT}. Install that release again, or delete the folder and "
+                "reboot the host."
+            )
 
     def _rewrite(self) -> None:
         if self._state is None:

@@ -1,5 +1,6 @@
 """The WSGI application: routing, errors and request ids."""
 
+import itertools
 import logging
 import threading
 import time
@@ -13,7 +14,7 @@ from routes import Mapper
 from webob import Request
 
 from quantum.api import identity, openapi
-from quantum.api.exchange import BEGAN, Endpoint, Exchange, Handler, Reply, Wait
+from quantum.api.exchange import BEGAN, WRITES, Endpoint, Exchange, Handler, Reply, Wait
 from quantum.api.keystone import Keystone
 from quantum.api.v2 import (
     allocation,
@@ -82,6 +83,7 @@ class App:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         environ.setdefault(BEGAN, time.monotonic())
+        environ.setdefault(WRITES, itertools.count())
         request_id = environ.get(REQUEST_ID) or new_request_id()
         headers = [("x-openstack-request-id", request_id)]
         try:

@@ -1,9 +1,11 @@
 """One request as handlers see it, and what they may answer."""
 
 import copy
+import hashlib
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qs
 
@@ -13,6 +15,7 @@ from webob.request import DisconnectionError
 
 from quantum.api.about import About
 from quantum.api.keystone import VERDICT
+from quantum.core import answers
 from quantum.core.access import Caller
 from quantum.core.context import Context
 from quantum.core.journal import Interest
@@ -30,6 +33,8 @@ BEGAN = "quantum.began"
 """The environ key for when the request arrived, by the monotonic clock."""
 STOPPING = "quantum.stopping"
 """In the environ if the server is stopping, so that the request must not wait."""
+WRITES = "quantum.writes"
+"""The environ key for a counter of the request's writes, which lasts through its waits."""
 
 
 class Reply(NamedTuple):
@@ -70,7 +75,10 @@ class Exchange:
         """Run work as the caller, whose token is checked in the same transaction."""
         return self._service.read(work, self._token, self._request_id)
 
-    def write(self, work: Callable[[Context], T]) -> T:
+    def write(self, work: Callable[[Context], T], *, repeatable: bool = False) -> T:
+        """Under an Idempotency-Key it is done once, and a repeat gets its result as plain JSON."""
+        if not repeatable and (ticket := self._ticket()):
+            work = partial(answers.once, ticket, work)
         return self._service.write(work, self._token, self._request_id)
 
     def with_token(self, token: str) -> "Exchange":
@@ -108,7 +116,7 @@ class Exchange:
 
     def json(self, kind: type[T]) -> T:
         """The body. Read it before the transaction begins, as a client may be slow to send it."""
-        raw = self._body()
+        raw = self._raw
         if len(raw) > _CHEAP_BYTES:
             self._authenticate()
         try:
@@ -122,10 +130,24 @@ class Exchange:
         self._authenticate()
         raise HTTPBadRequest(f"Body {fault}.")
 
+    def _ticket(self) -> answers.Ticket | None:
+        request = self.request
+        key = request.environ.get("HTTP_IDEMPOTENCY_KEY")
+        if key is None or request.method in ("GET", "HEAD"):
+            return None
+        if not re.fullmatch(r"[!-~]{1,255}", key):
+            raise HTTPBadRequest("An Idempotency-Key is 1 to 255 ASCII characters. Use a UUID.")
+        line = repr((request.method, request.environ.get("PATH_INFO"), request.query_string))
+        digest = hashlib.sha256(line.encode() + self._raw).digest()
+        # A token that Keystone vouched for has become a Caller by now.
+        secret = self._token if isinstance(self._token, str) else repr(self._token)
+        return answers.Ticket(secret, f"{key} {next(request.environ[WRITES])}", digest)
+
     def _authenticate(self) -> None:
         self.read(lambda ctx: None)
 
-    def _body(self) -> bytes:
+    @cached_property
+    def _raw(self) -> bytes:
         if (self.request.content_length or 0) > MAX_BODY_BYTES:
             raise too_large()
         try:

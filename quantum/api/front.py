@@ -6,6 +6,7 @@ server as soon as the agents reconnect.
 
 import asyncio
 import io
+import itertools
 import sys
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
@@ -15,7 +16,7 @@ from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIEnvironment
 
 from quantum.api.app import PARK, REQUEST_ID, RESUME, App, new_request_id
-from quantum.api.exchange import BEGAN, MAX_BODY_BYTES, STOPPING, Wait
+from quantum.api.exchange import BEGAN, MAX_BODY_BYTES, STOPPING, WRITES, Wait
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -134,6 +135,7 @@ def _environ(scope: Message) -> WSGIEnvironment:
         "wsgi.multiprocess": False,
         "wsgi.run_once": False,
         BEGAN: time.monotonic(),
+        WRITES: itertools.count(),
     }
     for name, value in scope["headers"]:
         key = name.decode("latin-1").upper().replace("-", "_")

@@ -46,7 +46,12 @@ def _uplinks(context: click.Context, option: click.Parameter, given: tuple[str, 
 @click.option("--switch", type=_installed(loader.SWITCHES), help="Default: the agent's own.")
 @click.option("--hypervisor", type=_installed(loader.VIF_DRIVERS), help="Default: the agent's own.")
 @click.option(
-    "--server", type=Url.parse, metavar="URL", help="The server, as that host reaches it."
+    "--server",
+    "servers",
+    type=lambda text: ", ".join(Url.parse(url.strip()) for url in text.split(",")),
+    metavar="URL",
+    multiple=True,
+    help="A server, as that host reaches it. Repeatable.",
 )
 @server_options
 def print_config(
@@ -54,7 +59,7 @@ def print_config(
     uplinks: str,
     switch: str | None,
     hypervisor: str | None,
-    server: str | None,
+    servers: tuple[str, ...],
     config: Path | None,
     state_dir: Path | None,
 ) -> None:
@@ -68,8 +73,8 @@ def print_config(
             f"For {hypervisor}, leave out --uplink and --switch, and fill in its own section."
         )
     url, _, certificate = find_server(config, state_dir)
-    url = server or url
-    trusted = certificates.pem_of(certificate) if certificate and url.startswith("https") else ""
+    url = ", ".join(servers) or url
+    trusted = certificates.pem_of(certificate) if certificate and "https:" in url else ""
     token = connect(config, state_dir).create(
         "token", role="agent", hosts=[name], description=f"agent of {name}"[:255]
     )
@@ -81,7 +86,7 @@ def print_config(
     if driver and (needed := [key.name for key in fields(driver.Settings) if key.required]):
         lines += ["", f"[{hypervisor}]", "# Fill these in.", *(f"# {key} =" for key in needed)]
     click.echo("\n".join(lines))
-    if urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"):
+    if urlsplit(url.split(",")[0]).hostname in ("localhost", "127.0.0.1", "::1"):
         click.echo(f"Note: only this machine can reach {url}. See --server.", err=True)
 
 

@@ -37,6 +37,7 @@ class Agent(Struct, frozen=True, kw_only=True):
     created_at: str
     started_at: str
     heard_at: float
+    protocol: int
     alive: bool
 
 
@@ -48,7 +49,8 @@ def _by_life(ctx: Context, texts: Sequence[str]) -> Clause:
 def _configurations(agent: Agent) -> dict[str, Any]:
     registered = msgspec.structs.asdict(agent.registration)
     del registered["name"]
-    return {**registered, "strays": agent.strays, "problems": agent.problems}
+    found = {"strays": agent.strays, "problems": agent.problems}
+    return {**registered, "protocol": agent.protocol, **found}
 
 
 class Agents(Resource[Agent]):
@@ -73,7 +75,8 @@ class Agents(Resource[Agent]):
     )
 
     def load(self, ctx: Context, rows: Rows) -> Sequence[Agent]:
-        alive = {row.id: row.heard_at > ctx.alive_since for row in rows}
+        since = ctx.alive_since
+        alive = {row.id: row.heard_at > since for row in rows}
         return records.convert(rows, Agent, alive=alive)
 
     def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:

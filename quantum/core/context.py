@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from quantum.core import outages
 from quantum.core.access import Caller
 from quantum.core.facts import Fact
 from quantum.core.metadata.settings import MetadataSettings
@@ -22,6 +23,8 @@ class Setup:
     gates: tuple[str, ...]
     """The listeners that must hear of a binding before its port is ACTIVE."""
     agent_down_seconds: float
+    keep_changes_seconds: float
+    keep_unheard_seconds: float
     dns_domain: str
     default_router_mode: str
     members_choose_router_mode: bool
@@ -53,7 +56,7 @@ class Context:
     @property
     def alive_since(self) -> float:
         """An agent last heard before this is dead. Its own clock can be as wrong as it likes."""
-        return self.tx.seconds - self.setup.agent_down_seconds
+        return outages.alive_since(self.tx, self.setup.agent_down_seconds)
 
     def acting_as(self, caller: Caller) -> "Context":
         return replace(self, caller=caller)

@@ -55,6 +55,8 @@ class Reader(ABC):
         self._service = service
         self._lock = lock
         self._stop = threading.Event()
+        self._over = threading.Event()
+        """This time with the lock must end: it is lost, or the server is stopping."""
         self._thread = threading.Thread(target=self._run, name=title, daemon=True)
 
     def start(self) -> None:
@@ -63,22 +65,27 @@ class Reader(ABC):
     def stop(self) -> None:
         """One that is stuck is left behind: it will hear that event again."""
         self._stop.set()
-        self._interrupt()
+        self._end_term()
         self._thread.join(timeout=2)
 
     @abstractmethod
     def _serve(self, held: Check) -> None:
-        """Work until stopped. After an exception, the lock is given up and tried for again."""
+        """Work until `_over`. After an exception, the lock is given up and tried for again."""
 
     @abstractmethod
     def _interrupt(self) -> None:
         """End any wait in `_serve`."""
 
+    def _end_term(self) -> None:
+        self._over.set()
+        self._interrupt()
+
     def _run(self) -> None:
         while not self._stop.is_set():
+            self._over.clear()
             try:
-                with try_exclusive(self._service.database, self._lock) as held:
-                    if held:
+                with try_exclusive(self._service.database, self._lock, self._end_term) as held:
+                    if held and not self._stop.is_set():
                         self._serve(held)
             except (ServiceUnavailable, ListenerNotFound) as error:
                 log.debug("The %s must start over: %s", self._thread.name, error)
@@ -106,14 +113,14 @@ class Delivery(Reader):
         self._service.write(lambda ctx: listeners.take_over(ctx, self._name, self._runner))
         self._check_at = 0.0
         pause = _FIRST_PAUSE_SECONDS
-        while not self._stop.is_set():
+        while not self._over.is_set():
             progress = self._service.read(partial(LISTENERS.find, id=self._name))
             try:
                 self._step(progress, held)
                 pause = _FIRST_PAUSE_SECONDS
             except _ListenerFailed as failure:
                 self._note(failure.__cause__, progress)
-                self._stop.wait(pause)
+                self._over.wait(pause)
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
     def _step(self, progress: Progress, held: Check) -> None:
@@ -134,7 +141,7 @@ class Delivery(Reader):
         else:
             self._wake.clear()
             with self._service.feed.waiting(frozenset({ANY}), progress.seq, self._wake.set):
-                if not self._stop.is_set():
+                if not self._over.is_set():
                     self._wake.wait(self._check_at - time.monotonic())
 
     def _deliver(self, progress: Progress, held: Check) -> None:
@@ -148,7 +155,7 @@ class Delivery(Reader):
                     if isinstance(event, PortArrived):
                         heard.append(row.binding_id)
                 seq = row.seq
-                if self._stop.is_set():
+                if self._over.is_set():
                     break
         except _ListenerFailed:
             if seq > progress.seq:

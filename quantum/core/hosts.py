@@ -51,7 +51,7 @@ def names(ctx: Context) -> list[str]:
     return sorted(ctx.caller.hosts or (row.host for row in ctx.tx.all(_NAMES)))
 
 
-def register(ctx: Context, name: str, host: Host) -> Receipt:
+def register(ctx: Context, name: str, host: Host, protocol: int) -> Receipt:
     ctx.caller.require_host(name, AGENT)
     if Word().check("host", name) != host.name:
         raise HTTPBadRequest(f"The body names host {shown(host.name)}, not '{name}'. Match them.")
@@ -77,6 +77,7 @@ def register(ctx: Context, name: str, host: Host) -> Receipt:
     fresh = {"heard_at": ctx.tx.seconds, "steady_since": ctx.tx.seconds, "lost": False}
     started = {
         "registration": host,
+        "protocol": protocol,
         "started_at": ctx.tx.now,
         "runs_services": host.runs_services,
         "network_host": host.network_host,
@@ -88,10 +89,10 @@ def register(ctx: Context, name: str, host: Host) -> Receipt:
     else:
         blank = {"description": "", "admin_state_up": True, "strays": (), "problems": ()}
         identity = {"id": str(uuid.uuid4()), "host": name, "created_at": ctx.tx.now}
-        ctx.tx.run(_ADD_AGENT, **identity, **blank, **started)
+        ctx.tx.run(_ADD_AGENT, **identity, **blank, **started, last_report=0)
     if not known or msgspec.convert(known.registration, Host) != host:
         bindings.rebind_all(ctx, name)
-    return _receipt(ctx)
+    return _receipt(ctx, known)
 
 
 def watch(ctx: Context, host: str, cursor: str) -> tuple[HostUpdate, Interest | None]:
@@ -104,7 +105,12 @@ def take_report(ctx: Context, host: str, report: Report) -> Receipt:
     lists = (report.ports, report.released, report.outcomes, report.leases, report.routers)
     if max(map(len, (*lists, report.surrenders))) > MAX_REPORT_ITEMS:
         raise HTTPBadRequest(f"A report's list is over {MAX_REPORT_ITEMS} long. Send it in parts.")
+    if not 0 <= report.number < 2**62:
+        raise HTTPBadRequest("A report's number is out of range. Go on from the receipt's.")
+    ctx.tx.lock(f"report:{host}")
     agent = _registered(ctx, host)
+    if 0 < report.number <= agent.last_report:
+        return _receipt(ctx, agent)
     confirmed = set(report.released)
     leaving = carriers.leaving(ctx.tx, host) if confirmed else ()
     released = [row for row in leaving if row.release_id in confirmed]
@@ -127,13 +133,15 @@ def take_report(ctx: Context, host: str, report: Report) -> Receipt:
     if report.routers or report.surrenders:
         routing.observe(ctx, host, report.routers, report.surrenders)
     news = network_hosts.heard(ctx, agent)
+    if report.number:
+        news["last_report"] = report.number
     if report.strays is not None:
         # That a NIC has moved is news only once.
         news["strays"] = [replace(stray, moved_from="") for stray in strays]
     if report.problems is not None:
         news["problems"] = [status.plain(problem) for problem in report.problems[:_MAX_SHOWN]]
     ctx.tx.run(_UPDATE_AGENT, name=host, **news)
-    return _receipt(ctx)
+    return _receipt(ctx, agent)
 
 
 def _strays(agent: AnyRow, report: Report) -> Sequence[Stray]:
@@ -146,8 +154,11 @@ def _strays(agent: AnyRow, report: Report) -> Sequence[Stray]:
     ]
 
 
-def _receipt(ctx: Context) -> Receipt:
-    return Receipt(heartbeat_seconds=ctx.setup.agent_down_seconds / 3)
+def _receipt(ctx: Context, before: AnyRow | None) -> Receipt:
+    return Receipt(
+        heartbeat_seconds=ctx.setup.agent_down_seconds / 3,
+        last_report=before.last_report if before else 0,
+    )
 
 
 def _registered(ctx: Context, host: str) -> AnyRow:

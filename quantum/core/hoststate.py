@@ -1,5 +1,6 @@
 """Works out what a host should look like, or what of that has changed."""
 
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -50,9 +51,10 @@ _PLACES = (
 
 def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interest | None]:
     """What has changed for a host since `cursor` and, if nothing has, what to wait for."""
-    host, head = agent.host, changelog.head(ctx.tx)
-    issued_to = f"{agent.id}-{_settings_digest(ctx)}"
-    position = _position(cursor, issued_to, head)
+    host, issued_to = agent.host, f"{agent.id}-{_settings_digest(ctx)}"
+    place = _place(cursor, issued_to)
+    (head, mark), unbroken = changelog.locate(ctx.tx, place)
+    position = place.seq if place and unbroken else None
     segments = carriers.in_use(ctx.tx, host)
     carried = {row.network_id for row in segments}
     named = carried if agent.runs_services else set()
@@ -85,7 +87,7 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
     wanted_routers = None if position is None else router_ids
     routers = () if wanted_routers == set() else routing.on_host(ctx, host, wanted_routers)
     answer = HostUpdate(
-        cursor=f"{issued_to}.{head}",
+        cursor=f"{issued_to}.{mark}.{head}",
         complete=position is None,
         renewed=tuple(renewed),
         networks=_networks(ctx, [row for row in segments if row.network_id in renewed]),
@@ -110,11 +112,11 @@ def _settings_digest(ctx: Context) -> int:
     return zlib.crc32(repr((setup.dns_domain, setup.metadata.address, plugins)).encode())
 
 
-def _position(cursor: str, issued_to: str, head: int) -> int | None:
-    """None for a cursor from another store or config, from before an eviction, or yet to come."""
-    start, _, number = cursor.partition(".")
-    valid = start == issued_to and number.isdecimal() and len(number) < 20
-    return int(number) if valid and int(number) <= head else None
+def _place(cursor: str, issued_to: str) -> changelog.Place | None:
+    """None for a cursor from another store or config, or from before an eviction."""
+    found = re.fullmatch(r"(.*)\.([0-9]{1,19})\.([0-9]{1,18})", cursor)
+    valid = found and found[1] == issued_to
+    return changelog.Place(seq=int(found[3]), mark=int(found[2])) if found and valid else None
 
 
 def _networks(ctx: Context, segments: Rows) -> tuple[HostNetwork, ...]:

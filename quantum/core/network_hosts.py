@@ -1,8 +1,8 @@
 """Chooses network hosts, and notices when one is lost.
 
 The looking is done when another network host reports, so it needs no timer and no leader. That
-host must have been heard steadily for a whole time-out first: after an outage of the servers, all
-hosts look dead.
+host must have been heard steadily for a whole time-out first: after an outage of the network to the
+servers, all hosts look dead.
 """
 
 from collections.abc import Collection, Iterable
@@ -48,7 +48,9 @@ class NetworkHost(NamedTuple):
 
 def everyone(ctx: Context) -> dict[str, NetworkHost]:
     rows = ctx.tx.all(_ALL)
-    made = _made_uplinks(ctx) if rows else {}
+    if not rows:
+        return {}
+    made, since = _made_uplinks(ctx), ctx.alive_since
 
     def host(row: AnyRow) -> Host:
         registered = msgspec.convert(row.registration, Host)
@@ -58,7 +60,7 @@ def everyone(ctx: Context) -> dict[str, NetworkHost]:
         row.host: NetworkHost(
             host=host(row),
             lost=row.lost,
-            open=row.admin_state_up and not row.lost and row.heard_at > ctx.alive_since,
+            open=row.admin_state_up and not row.lost and row.heard_at > since,
             load=row.load,
         )
         for row in rows

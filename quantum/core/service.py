@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
-from quantum.core import followers, listeners, pools, quotas, routing, tokens
+from quantum.core import followers, listeners, outages, pools, quotas, routing, tokens
 from quantum.core.access import SERVER, Caller
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context, Setup
@@ -71,16 +71,18 @@ class Service:
         """Make the store ready for this server's config, or change nothing and say why not."""
         folders = {name: p.migrations for name, p in self.setup.plugins.items() if p.migrations}
 
-        def work(ctx: Context) -> None:
-            migrate.upgrade(ctx.tx, folders)
+        def work(ctx: Context) -> dict[str, str]:
+            schema = migrate.upgrade(ctx.tx, folders)
             _check_owners(ctx)
             listeners.keep_only(ctx, enabled_listeners)
             for name in self.setup.plugins:
                 plugin, handle = ctx.plugin(name)
                 with ctx.tally.excused():
                     plugin.prepare(handle)
+            outages.beat(ctx.tx, self.setup.agent_down_seconds)
+            return schema
 
-        self.write(work)
+        self.database.keep_to(self.write(work))
 
     def _context(self, tx: Tx, token: str | Caller | None, request_id: str) -> Context:
         caller = tokens.authenticate(tx, token) if isinstance(token, str) else token or SERVER

@@ -4,7 +4,10 @@ A sequence would hand out numbers that commit out of order, and a reader that as
 n" would miss some. So the numbers come from a one-row counter, as the last work before COMMIT.
 """
 
-from sqlalchemy import bindparam, insert, select, text, update
+import secrets
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, delete, insert, select, text, update
 
 from quantum.db.tables import change_head, changes
 from quantum.db.transaction import Entry, Rows, Tx
@@ -23,8 +26,8 @@ _COLUMNS = ", ".join(Entry._fields)
 _APPEND_AND_NOTIFY = text(f"""
     WITH head AS (UPDATE change_head SET seq = seq + :count RETURNING seq),
     added AS (
-        INSERT INTO changes (seq, at, {_COLUMNS})
-        SELECT head.seq - :count + number, :at, {_COLUMNS}
+        INSERT INTO changes (seq, at, mark, {_COLUMNS})
+        SELECT head.seq - :count + number, :at, :mark, {_COLUMNS}
         FROM head, unnest({", ".join(f"CAST(:{name} AS text[])" for name in Entry._fields)})
             WITH ORDINALITY AS entry ({_COLUMNS}, number))
     SELECT pg_notify('{CHANNEL}', '')""")
@@ -44,22 +47,59 @@ _TOPICS_AFTER = (
     .where(changes.c.seq > bindparam("after"))
     .order_by(changes.c.seq)
 )
+_MARK_AT = select(changes.c.mark).where(changes.c.seq == bindparam("seq")).scalar_subquery()
+_MARKS = select(change_head.c.seq, changes.c.mark, _MARK_AT).outerjoin_from(
+    change_head, changes, changes.c.seq == change_head.c.seq
+)
+_OLDEST = (
+    select(changes.c.seq, changes.c.at)
+    .where(changes.c.seq < _HEAD.scalar_subquery())
+    .order_by(changes.c.seq)
+    .limit(bindparam("limit"))
+)
+_PRUNE = delete(changes).where(changes.c.seq <= bindparam("seq"))
+
+
+class Place(NamedTuple):
+    """A point in one history of the log."""
+
+    seq: int
+    mark: int
 
 
 def append(tx: Tx) -> None:
-    count = len(tx.entries)
+    count, stamp = len(tx.entries), {"at": tx.now, "mark": secrets.randbits(63)}
     if tx.postgres:
         columns = map(list, zip(*tx.entries, strict=True))
         lists = dict(zip(Entry._fields, columns, strict=True))
-        tx.run(_APPEND_AND_NOTIFY, count=count, at=tx.now, **lists)
+        tx.run(_APPEND_AND_NOTIFY, count=count, **stamp, **lists)
     else:
         numbered = enumerate(tx.entries, tx.scalar(_ADVANCE, count=count) - count + 1)
-        tx.run_many(_INSERT, [{"seq": n, "at": tx.now, **e._asdict()} for n, e in numbered])
+        tx.run_many(_INSERT, [{"seq": n, **stamp, **e._asdict()} for n, e in numbered])
 
 
 def head(tx: Tx) -> int:
     """The number of the latest change."""
     return int(tx.scalar(_HEAD))
+
+
+def locate(tx: Tx, place: Place | None) -> tuple[Place, bool]:
+    """The log's end, and whether the log leads there from `place` with nothing missing."""
+    seq, mark, found = tx.all(_MARKS, seq=place.seq if place else 0)[0]
+    end = Place(seq, mark or 0)
+    if place == (0, 0):  # Every history begins so.
+        return end, seq == 0 or [row.seq for row in after(tx, 0, 1)] == [1]
+    return end, place is not None and place.mark == found
+
+
+def oldest(tx: Tx, limit: int) -> Rows:
+    """Never the latest, which stays for its mark."""
+    return tx.all(_OLDEST, limit=limit)
+
+
+def prune(tx: Tx, seq: int) -> int:
+    """Remove the changes up to `seq`, and count them."""
+    return tx.run(_PRUNE, seq=seq).rowcount
 
 
 def after(tx: Tx, seq: int, limit: int) -> Rows:

@@ -1,16 +1,18 @@
 """Runs work in transactions, and turns the database's own trouble into a 503."""
 
+import sqlite3
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import psycopg
 from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DatabaseError, DBAPIError, InterfaceError, OperationalError
 
 from quantum.db import changelog, engines
 from quantum.db.transaction import Contended, Tx
-from quantum.errors import ServiceUnavailable
+from quantum.errors import OutcomeUnknown, ServerOutdated, ServiceUnavailable
 
 T = TypeVar("T")
 
@@ -18,6 +20,8 @@ _DEADLOCK = "40P01"
 _ATTEMPTS = 5
 _BEGIN_WRITE = {False: "BEGIN IMMEDIATE", True: "BEGIN ISOLATION LEVEL READ COMMITTED"}
 _BEGIN_READ = {False: "BEGIN", True: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
+_CLOCK = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
+_AWAY = "The database cannot be used just now. Try again; the server's log says why."
 
 
 class Database:
@@ -30,6 +34,15 @@ class Database:
         self._writer: AbstractContextManager[object] = (
             nullcontext() if self.postgres else threading.Lock()
         )
+        self.keep_to({})
+
+    def keep_to(self, schema: Mapping[str, str]) -> None:
+        """From now on, work only while each of these version tables holds this revision."""
+        revisions = [f'(SELECT max(version_num) FROM "{table}")' for table in schema]
+        look = "SELECT " + ", ".join([_CLOCK if self.postgres else "NULL", *revisions])
+        # An upgrade waits for this lock's holders. It comes before the snapshot is taken.
+        fence = "LOCK alembic_version IN ACCESS SHARE MODE; " if self.postgres and schema else ""
+        self._look, self._schema = fence + look, tuple(schema.values())
 
     def read(self, work: Callable[[Tx], T]) -> T:
         """Run `work` on one consistent snapshot."""
@@ -58,7 +71,7 @@ class Database:
             result = work(tx)
             if tx.entries:
                 changelog.append(tx)
-            tx.connection.exec_driver_sql("COMMIT")
+            _commit(tx)
         if tx.entries:
             self.on_change()
         return result
@@ -66,19 +79,49 @@ class Database:
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[Tx]:
         """Closing the connection rolls back whatever was not committed."""
-        with trouble_as_503(), self._begin(begin) as connection:
-            yield Tx(connection)
+        with trouble_as_503():
+            connection, (seconds, *schema) = self._begin(begin)
+            with connection:
+                for found, known in zip(schema, self._schema, strict=True):
+                    if found != known:
+                        raise ServerOutdated(
+                            f"The database's schema has changed from '{known}' to '{found}' since "
+                            "this server started. Upgrade this server, and start it again."
+                        )
+                yield Tx(connection, seconds)
 
-    def _begin(self, begin: str, *, retry: bool = True) -> Connection:
-        connection = self.engine.connect()
-        try:
-            connection.exec_driver_sql(begin)
-        except DBAPIError as error:
-            connection.close()
-            if retry and error.connection_invalidated:  # Pooled since before a restart.
-                return self._begin(begin, retry=False)
+    def _begin(self, begin: str) -> tuple[Connection, tuple[Any, ...]]:
+        """It goes straight to the driver, so that on PostgreSQL it is all one round trip."""
+        stale = 0
+        while True:
+            connection = self.engine.connect()
+            driver: Any = connection.connection.driver_connection
+            try:
+                if self.postgres:
+                    cursor = driver.execute(f"{begin}; {self._look}", prepare=False)
+                    while cursor.nextset():
+                        pass
+                else:
+                    cursor = driver.execute(begin).execute(self._look)
+                return connection, cursor.fetchall()[0]
+            except (psycopg.Error, sqlite3.Error) as error:
+                if broken := self.postgres and driver.closed:  # Pooled since before a restart.
+                    connection.invalidate()
+                connection.close()
+                if not broken or (stale := stale + 1) > engines.POOL_SIZE:
+                    raise ServiceUnavailable(_AWAY) from error
+
+
+def _commit(tx: Tx) -> None:
+    try:
+        tx.connection.exec_driver_sql("COMMIT")
+    except DBAPIError as error:
+        if not error.connection_invalidated:
             raise
-        return connection
+        raise OutcomeUnknown(
+            "The database went away as the change was being committed, so it may or may not have "
+            "been made. Look, or send it again with the same Idempotency-Key."
+        ) from error.orig
 
 
 @contextmanager
@@ -91,5 +134,4 @@ def trouble_as_503() -> Iterator[None]:
         theirs = type(error) in (OperationalError, InterfaceError, DatabaseError)
         if not (theirs or error.connection_invalidated):
             raise
-        message = "The database cannot be used just now. Try again; the server's log says why."
-        raise ServiceUnavailable(message) from error.orig
+        raise ServiceUnavailable(_AWAY) from error.orig

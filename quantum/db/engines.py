@@ -11,11 +11,15 @@ from sqlalchemy.exc import ArgumentError
 
 from quantum.errors import ConfigError
 
+POOL_SIZE = 8
+SILENCE_SECONDS = 10
+"""How long a server that has frozen keeps its locks."""
+
 _EXAMPLES = "Write postgresql+psycopg://USER:PASSWORD@HOST/NAME, or sqlite:////PATH/TO/FILE."
 _COMMON: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",  # quantum.db.database writes its own BEGIN and COMMIT.
     "poolclass": QueuePool,
-    "pool_size": 8,
+    "pool_size": POOL_SIZE,
     "max_overflow": -1,  # The number of threads is the limit.
     "pool_use_lifo": True,
     "hide_parameters": True,
@@ -28,12 +32,13 @@ _POSTGRES_DEFAULTS = {
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
     "client_encoding": "utf8",
     "application_name": "quantum",
 }
 # A server that freezes, or whose machine vanishes, must not keep its locks from the others.
 _POSTGRES_SESSION = {
-    "idle_in_transaction_session_timeout": "10s",
+    "idle_in_transaction_session_timeout": f"{SILENCE_SECONDS}s",
     "lock_timeout": "30s",
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",

@@ -98,16 +98,25 @@ class Feed:
                     if seq > waiter.after:
                         waiter.wake()
 
+    def _wake_all(self) -> None:
+        with self._lock:
+            for waiter in set().union(*self._by_topic.values()):
+                waiter.wake()
+
     def _hear_other_servers(self) -> None:
+        broken = False
         while not self._stop.is_set():
             try:
                 with self._database.engine.connect() as connection:
                     driver: Any = connection.connection.driver_connection
                     connection.detach()
                     connection.exec_driver_sql(f"LISTEN {changelog.CHANNEL}")
+                    if broken:  # It may have come back with a shorter log.
+                        self._wake_all()
                     while not self._stop.is_set():
                         for _ in driver.notifies(timeout=_LOOK_SECONDS):
                             self._changed()
             except Exception as error:
+                broken = True
                 log.debug("Cannot hear other servers' commits: %s", error)
                 self._stop.wait(_LOOK_SECONDS)

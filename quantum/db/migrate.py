@@ -5,6 +5,8 @@ from pathlib import Path
 
 from alembic import command
 from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.script.revision import ResolutionError
 from alembic.util import CommandError
 
@@ -14,22 +16,33 @@ from quantum.errors import ConfigError
 _SCRIPTS = Path(__file__).with_name("migrations")
 
 
-def upgrade(tx: Tx, plugins: Mapping[str, Path]) -> None:
-    """All in the caller's transaction, so a failure leaves the old schema whole."""
+def upgrade(tx: Tx, plugins: Mapping[str, Path]) -> dict[str, str]:
+    """All in the caller's transaction, so a failure leaves the old schema whole.
+
+    It gives the revision that each version table is left with.
+    """
     tx.take_its_time()
     tx.lock("migrations")
-    _upgrade(tx, "Quantum", _SCRIPTS / "versions", "alembic_version")
+    owners = {"alembic_version": ("Quantum", _SCRIPTS / "versions")}
     for name, folder in plugins.items():
-        _upgrade(tx, f"the plugin '{name}'", folder, f"alembic_version_{name}")
+        owners[f"alembic_version_{name}"] = f"the plugin '{name}'", folder
+    heads = {table: _upgrade(tx, *owner, table) for table, owner in owners.items()}
+    return {table: head for table, head in heads.items() if head}
 
 
-def _upgrade(tx: Tx, owner: str, versions: Path, version_table: str) -> None:
+def _upgrade(tx: Tx, owner: str, versions: Path, version_table: str) -> str | None:
     if not versions.is_dir():
         raise ConfigError(f"The migrations of {owner} are not at {versions}. Install it again.")
     config = Config(attributes={"connection": tx.connection, "version_table": version_table})
     config.set_main_option("path_separator", "newline")
     for option, path in (("script_location", _SCRIPTS), ("version_locations", versions)):
         config.set_main_option(option, str(path).replace("%", "%%"))
+    head = ScriptDirectory.from_config(config).get_current_head()
+    store = MigrationContext.configure(tx.connection, opts={"version_table": version_table})
+    if (current := store.get_current_revision()) == head:
+        return head
+    if current and tx.postgres:  # Running servers finish what they have begun, and then wait.
+        tx.connection.exec_driver_sql("LOCK alembic_version IN ACCESS EXCLUSIVE MODE")
     try:
         command.upgrade(config, "head")
     except CommandError as error:
@@ -39,3 +52,4 @@ def _upgrade(tx: Tx, owner: str, versions: Path, version_table: str) -> None:
             f"The database was last used by a newer release of {owner}: its schema is "
             f"'{error.__cause__.argument}'. Install that release."
         ) from None
+    return head

@@ -56,10 +56,11 @@ def _rank(name: str) -> tuple[int, str]:
 
 
 class Tx:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, seconds: float | None = None) -> None:
         self.connection = connection
         self.postgres = connection.dialect.name == "postgresql"
-        self.seconds = time.time()
+        self.seconds = seconds or time.time()
+        """When it began. On PostgreSQL by that one's clock, so that servers' own may differ."""
         self.now = timestamp(self.seconds)
         self.entries: list[Entry] = []
         """Appended to the change log as the transaction commits."""

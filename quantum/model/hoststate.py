@@ -10,6 +10,14 @@ from quantum.model.filters import Group, Member, MemberKey, Members
 from quantum.model.hostrouter import HostRouter, RouterReport, Surrender
 from quantum.model.resources import AddressPair, DhcpOption, FixedIp, HostRoute, Segment
 
+PROTOCOL = 2
+"""The version of these messages. A server also serves every earlier one.
+
+Raise it when an agent comes to rely on something that an older server would ignore.
+Version 1 sends no header, and does not number its reports.
+"""
+PROTOCOL_HEADER = "Quantum-Agent-Protocol"
+
 MAX_WAIT_SECONDS = 25  # Under the 30 s after which some proxies drop a silent request.
 MAX_REPORT_ITEMS = 5000  # In each list of one report. An agent with more sends several.
 
@@ -300,6 +308,8 @@ class Lease(Struct, frozen=True, kw_only=True):
 class Report(Struct, frozen=True, kw_only=True):
     """What an agent has observed. Any report, even an empty one, is also a heartbeat."""
 
+    number: int = 0
+    """Higher each time. A server that was frozen may get to a report long after later ones."""
     ports: tuple[PortReport, ...] = ()
     """Ports that are not named keep their status."""
     released: tuple[str, ...] = ()
@@ -319,3 +329,5 @@ class Receipt(Struct, frozen=True, kw_only=True):
 
     heartbeat_seconds: float
     """Report at least this often."""
+    last_report: int = 0
+    """The number of the latest that was taken before. One that is no higher is not taken."""

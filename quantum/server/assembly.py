@@ -18,6 +18,7 @@ from quantum.core.delivery import Delivery, Reader
 from quantum.core.handle import Handle
 from quantum.core.metadata.settings import MetadataSettings
 from quantum.core.service import Service
+from quantum.core.upkeep import Upkeep
 from quantum.core.webhooks import progress
 from quantum.core.webhooks.dispatch import Dispatcher
 from quantum.core.webhooks.settings import WebhookSettings
@@ -53,6 +54,8 @@ class Assembly:
             plugins=self._plugins,
             gates=tuple(name for name, each in self._listeners.items() if each.gates_ports),
             agent_down_seconds=self.settings.agent_down_seconds,
+            keep_changes_seconds=self.settings.keep_changes_seconds,
+            keep_unheard_seconds=self.settings.keep_unheard_seconds,
             dns_domain=self.settings.dns_domain,
             default_router_mode=self.settings.default_router_mode,
             members_choose_router_mode=self.settings.members_choose_router_mode,
@@ -74,6 +77,9 @@ class Assembly:
                 readers = list(self._readers(service))
             service.feed.start()
             stack.callback(service.feed.stop)
+            upkeep = Upkeep(service)
+            upkeep.start()
+            stack.callback(upkeep.stop)
             for reader in readers:
                 reader.start()
                 stack.callback(reader.stop)

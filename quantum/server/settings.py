@@ -60,6 +60,8 @@ class ServerSettings(Settings, frozen=True):
     tls_key: Path | None = None
     allow_plain_http: bool = False
     agent_down_seconds: float = 30
+    keep_changes_seconds: float = 3600
+    keep_unheard_seconds: float = 7 * 24 * 3600
     dns_domain: Domain = Domain("internal")
     default_router_mode: Literal["distributed", "single", "ha"] = "distributed"
     members_choose_router_mode: bool = True
@@ -78,6 +80,8 @@ class ServerSettings(Settings, frozen=True):
             raise ValueError("tls_certificate and tls_key go together. Set both, or neither")
         if self.agent_down_seconds < 1:
             raise ValueError("agent_down_seconds must be 1 or more")
+        if not 1 <= self.keep_changes_seconds <= self.keep_unheard_seconds:
+            raise ValueError("keep_changes_seconds must be from 1 to keep_unheard_seconds")
 
     @property
     def folder(self) -> StateFolder:

@@ -49,7 +49,6 @@ def test_an_append_that_a_crash_cut_short_is_dropped(store, state):
         lambda raw: b"{}\n",
         lambda raw: b'{"format":1,"host":"host1","state":{}}\n',
         lambda raw: b"[" * 100_000 + b"\n",
-        lambda raw: raw.replace(b'"format":1', b'"format":2'),
         lambda raw: raw.replace(b'"ports"', b'"ptors"', 1),
         lambda raw: raw.replace(b"removed_ports", b"\xff"),
         lambda raw: raw.replace(b"host1", b"\xff"),

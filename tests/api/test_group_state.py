@@ -1,6 +1,7 @@
 """What hosts are told of groups, and what bindings say of filters."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -31,7 +32,8 @@ def statements():
     seen = []
 
     def note(connection, cursor, statement, *rest):
-        seen.append(statement)
+        if threading.current_thread().name != "upkeep":
+            seen.append(statement)
 
     event.listen(Engine, "before_cursor_execute", note)
     try:

@@ -117,7 +117,7 @@ class RemoteAgent:
                 self._calls.put(partial(self._note_try, host.name))
 
         watcher = Watcher(
-            self._client, host.name, store, register=reporter.register, heard=heard, failed=tried
+            self._client, host.name, store, reporter=reporter, heard=heard, failed=tried
         )
         for task in (watcher.run, reporter.run):
             threading.Thread(target=self._supervise, args=[task], daemon=True).start()

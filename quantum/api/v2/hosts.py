@@ -1,14 +1,23 @@
 """The routes that agents use."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
 from quantum.core import hosts
 from quantum.core.access import AGENT, HOST_ROLES
-from quantum.core.kinds import Seconds
+from quantum.core.kinds import Integer, Seconds
+from quantum.errors import ServerOutdated
 from quantum.model import Host
-from quantum.model.hoststate import MAX_WAIT_SECONDS, HostUpdate, Receipt, Report
+from quantum.model.hoststate import (
+    MAX_WAIT_SECONDS,
+    PROTOCOL,
+    PROTOCOL_HEADER,
+    HostUpdate,
+    Receipt,
+    Report,
+)
 
 _AGENTS = (AGENT, "admin")
 _NAMES = About(
@@ -39,11 +48,13 @@ def endpoints() -> Iterator[Endpoint]:
 
 
 def _register(exchange: Exchange) -> Reply:
-    host = exchange.json(Host)
-    return Reply(200, exchange.write(lambda ctx: hosts.register(ctx, exchange.path["host"], host)))
+    protocol, host = _protocol(exchange), exchange.json(Host)
+    work = partial(hosts.register, name=exchange.path["host"], host=host, protocol=protocol)
+    return Reply(200, exchange.write(work, repeatable=True))
 
 
 def _watch(exchange: Exchange) -> Reply | Wait:
+    _protocol(exchange)
     cursor = exchange.query.get("cursor", [""])[-1]
     wait = min(exchange.seconds("wait", 0), MAX_WAIT_SECONDS)
     update, interest = exchange.read(lambda ctx: hosts.watch(ctx, exchange.path["host"], cursor))
@@ -53,9 +64,21 @@ def _watch(exchange: Exchange) -> Reply | Wait:
 
 
 def _report(exchange: Exchange) -> Reply:
-    report, host = exchange.json(Report), exchange.path["host"]
-    return Reply(200, exchange.write(lambda ctx: hosts.take_report(ctx, host, report)))
+    _protocol(exchange)
+    work = partial(hosts.take_report, host=exchange.path["host"], report=exchange.json(Report))
+    return Reply(200, exchange.write(work, repeatable=True))
 
 
 def _names(exchange: Exchange) -> Reply:
     return Reply(200, {"hosts": [{"name": name} for name in exchange.read(hosts.names)]})
+
+
+def _protocol(exchange: Exchange) -> int:
+    """The agent's version. A 503 sends one that is too new on to its other servers."""
+    given = exchange.request.headers.get(PROTOCOL_HEADER, "1")
+    if (version := int(Integer(low=1).check(PROTOCOL_HEADER, given))) > PROTOCOL:
+        raise ServerOutdated(
+            f"The agent speaks protocol {version}, and this server only up to {PROTOCOL}. "
+            "Upgrade the servers first, or put the agent's earlier release back."
+        )
+    return version

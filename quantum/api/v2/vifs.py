@@ -50,16 +50,16 @@ def endpoints() -> Iterator[Endpoint]:
 def _plug(exchange: Exchange) -> Reply | Wait:
     body = exchange.json(object)
 
-    def work(ctx: Context) -> _Plugging:
+    def work(ctx: Context) -> tuple[list[str], list[str], bool, float]:
         ctx.caller.require(PLUGGERS, "plug NICs")
         items, bulk = unwrap_each(body, VIFS)
         given = [item for item in items if isinstance(item, dict)]
         timeouts = [Seconds().check("timeout", i["timeout"]) for i in given if "timeout" in i]
         seconds = exchange.seconds("timeout", max(timeouts, default=TIMEOUT_SECONDS))
         several = bulk or any("network_ids" in item for item in given)
-        return _Plugging(*vifs.plug(ctx, [v for i in items for v in _each(i)]), several, seconds)
+        return *vifs.plug(ctx, [v for i in items for v in _each(i)]), several, seconds
 
-    return exchange.write(work)(exchange)
+    return _Plugging(*exchange.write(work))(exchange)
 
 
 def _each(item: Any) -> list[Any]:

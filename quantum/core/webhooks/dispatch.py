@@ -66,12 +66,12 @@ class Dispatcher(Reader):
 
         self._ring = ring
         async with term.tasks:
-            while not self._stop.is_set():
+            while not self._over.is_set():
                 bell.clear()
                 await term.catch_up()
                 topics = frozenset({ANY if term.lines else TOPIC})
                 with self._service.feed.waiting(topics, term.seq, ring):
-                    if not self._stop.is_set():
+                    if not self._over.is_set():
                         await bell.wait()
             term.drop(*term.lines)
 

@@ -24,7 +24,7 @@ _NOT_LOGGED = {"source_addresses", "port_details", "dns_assignment", "security_g
 _BY_NAME = {resource.name: resource for resource in RESOURCES}
 _decode = msgspec.json.Decoder(Event).decode
 _MENTIONING = (
-    select(changes.c.seq, changes.c.at, changes.c.event)
+    select(changes.c.seq, changes.c.at, changes.c.mark, changes.c.event)
     .where(
         changes.c.seq.between(bindparam("low"), bindparam("high")),
         # Both databases have `replace`, and it needs no escaping as LIKE would.
@@ -73,7 +73,8 @@ def _messages(hook: Webhook, reader: Caller, row: AnyRow) -> Iterator[Message]:
             events.append((ADDRESS_ALLOCATED, {**data, "addresses": change.new_addresses}))
         for position, (name, content) in enumerate(events, end_of(row.seq) - 1):
             if hook.wants(name):
-                id = "msg_" + _mac(hook.signing_key, f"{hook.id} {position}".encode())[:16].hex()
+                unique = f"{hook.id} {position} {row.mark}"  # Positions recur after a restore.
+                id = "msg_" + _mac(hook.signing_key, unique.encode())[:16].hex()
                 body = {"type": name, "timestamp": row.at, "webhook_id": hook.id, "data": content}
                 yield Message(position, id, msgspec.json.encode(body))
 

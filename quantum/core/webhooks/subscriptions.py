@@ -70,6 +70,7 @@ class Webhook(Owned, frozen=True, kw_only=True):
     failures: int
     failing_since: float | None
     retry_at: float | None
+    events_dropped_at: float | None = None
     secret: str | None = None
     """The signing key, in the request that makes it and in no other."""
 
@@ -132,6 +133,7 @@ class Webhooks(OwnedResource[Webhook]):
         Field("failures", Integer()),
         _time("failing_since"),
         _time("retry_at"),
+        _time("events_dropped_at"),
     )
 
     def load(self, ctx: Context, rows: Rows) -> Sequence[Webhook]:

@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     Double,
@@ -27,6 +28,8 @@ agents = Table(
     required("created_at"),
     required("started_at"),
     required("heard_at", Double),
+    required("protocol", Integer),
+    required("last_report", BigInteger),
     # These three repeat the registration, for queries.
     required("runs_services", Boolean),
     required("network_host", Boolean, index=True),

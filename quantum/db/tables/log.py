@@ -16,6 +16,8 @@ changes = Table(
     metadata,
     required("seq", BigInteger, primary_key=True, autoincrement=False),
     required("at"),
+    # Random, for each transaction. A restored log gives the same numbers again, but not these.
+    required("mark", BigInteger),
     Column("topic", String),
     Column("network_id", String),
     Column("port_id", String),

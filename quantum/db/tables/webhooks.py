@@ -18,4 +18,5 @@ webhooks = Table(
     required("failures", Integer),
     Column("failing_since", Double),
     Column("retry_at", Double),
+    Column("events_dropped_at", Double),
 )

@@ -1,0 +1,24 @@
+"""What lets one server stand in for another."""
+
+from sqlalchemy import Double, Integer, Table, Text
+
+from quantum.db.tables.columns import metadata, required
+
+# quantum.core.answers explains it.
+answers = Table(
+    "answers",
+    metadata,
+    required("id", primary_key=True),
+    required("at", Double, index=True),
+    required("sealed", Text),
+)
+
+# One row, which quantum.core.outages explains.
+pulse = Table(
+    "pulse",
+    metadata,
+    required("id", Integer, primary_key=True, autoincrement=False),
+    required("seen_at", Double),
+    required("away_from", Double),
+    required("back_at", Double),
+)
