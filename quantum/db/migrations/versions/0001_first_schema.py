@@ -22,6 +22,8 @@ def upgrade() -> None:
         sa.Column("created_at", String, nullable=False),
         sa.Column("started_at", String, nullable=False),
         sa.Column("heard_at", sa.Double(), nullable=False),
+        sa.Column("protocol", sa.Integer(), nullable=False),
+        sa.Column("last_report", sa.BigInteger(), nullable=False),
         sa.Column("runs_services", sa.Boolean(), nullable=False),
         sa.Column("network_host", sa.Boolean(), nullable=False),
         sa.Column("tunnel_address", String, nullable=False),
@@ -44,6 +46,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_allocation_defaults")),
     )
     op.create_table(
+        "answers",
+        sa.Column("id", String, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("sealed", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_answers")),
+    )
+    op.create_index(op.f("ix_answers_at"), "answers", ["at"], unique=False)
+    op.create_table(
         "change_head",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
@@ -53,6 +63,7 @@ def upgrade() -> None:
         "changes",
         sa.Column("seq", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("at", String, nullable=False),
+        sa.Column("mark", sa.BigInteger(), nullable=False),
         sa.Column("topic", String, nullable=True),
         sa.Column("network_id", String, nullable=True),
         sa.Column("port_id", String, nullable=True),
@@ -103,6 +114,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_networks")),
     )
     op.create_index(op.f("ix_networks_project_id"), "networks", ["project_id"], unique=False)
+    op.create_table(
+        "pulse",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.Column("away_from", sa.Double(), nullable=False),
+        sa.Column("back_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_pulse")),
+    )
     op.create_table(
         "quotas",
         sa.Column("project_id", String, nullable=False),
@@ -220,6 +239,7 @@ def upgrade() -> None:
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("failing_since", sa.Double(), nullable=True),
         sa.Column("retry_at", sa.Double(), nullable=True),
+        sa.Column("events_dropped_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_webhooks")),
     )
     op.create_index(op.f("ix_webhooks_project_id"), "webhooks", ["project_id"], unique=False)
