@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import bindparam, delete, not_, or_, select, update
+from sqlalchemy import bindparam, delete, false, not_, or_, select, true, update
 
 from quantum.core import bindings, carriers, vifs
-from quantum.core.access import Who
+from quantum.core.access import READERS, Who
 from quantum.core.context import Context
 from quantum.core.fields import Clause, Field, Values, constant
 from quantum.core.kinds import Boolean, Dictionary, Nullable, Text, Time, Uuid
@@ -58,6 +58,7 @@ class Agents(Resource[Agent]):
     table = _table
     not_found = AgentNotFound
     verbs = ("update", "delete")
+    readers = READERS
     fields = (
         Field("id", Uuid()),
         Field("host", Text()),
@@ -78,6 +79,10 @@ class Agents(Resource[Agent]):
         since = ctx.alive_since
         alive = {row.id: row.heard_at > since for row in rows}
         return records.convert(rows, Agent, alive=alive)
+
+    def seen_by(self, role: str) -> Clause:
+        """As in Neutron, a project's list is empty rather than refused."""
+        return true() if role == "admin" else false()
 
     def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:
         if host := ctx.tx.scalar(_HOST_OF, id=id):

@@ -22,7 +22,7 @@ from quantum.core.owned import editable
 from quantum.db.tables import networks
 from quantum.hints import shown
 from quantum.model import Port
-from quantum.model.dhcp import Domain, host_name, option_code, understood
+from quantum.model.dhcp import Domain, host_name, option_code, understood, values_of
 from quantum.model.resources import DhcpOption
 
 MAX_OPTIONS = 32
@@ -130,4 +130,8 @@ def merged(record: Port | None, values: Values) -> Values:
             f"the port would have {len(kept)} options. Keep to {MAX_OPTIONS}: "
             "a null opt_value removes one",
         )
+    try:
+        values_of(kept)
+    except ValueError as error:
+        raise _OPTIONS.refusal("extra_dhcp_opts", str(error)) from None
     return {**values, "extra_dhcp_opts": kept}

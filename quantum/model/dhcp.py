@@ -6,11 +6,13 @@ from contextlib import suppress
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address
 from typing import NamedTuple, Self
+from urllib.parse import quote
 
 from quantum.hints import nearest, shown
 from quantum.model.resources import DhcpOption
 
 ROUTER, ROUTES = 3, 121
+_BOOT_FILE, _BOOT_SERVER, _BOOT_URL = (4, 67), (4, 255), (6, 59)
 
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _DOMAIN = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
@@ -75,6 +77,23 @@ def understood(option: DhcpOption) -> Option:
         return Option(option.ip_version, code, parse(text))
     except ValueError as error:
         raise ValueError(f"{option.opt_name}: {error}") from None
+
+
+def values_of(options: Iterable[DhcpOption]) -> dict[tuple[int, int], Value]:
+    """A port's options, by IP version and code. DHCPv6 names a boot server only within a URL."""
+    values = {(version, code): value for version, code, value in map(understood, options)}
+    server = values.get(_BOOT_SERVER)
+    if isinstance(server, tuple) and isinstance(server[0], IPv6Address):
+        if _BOOT_FILE not in values or _BOOT_URL in values:
+            raise ValueError(
+                "an IPv6 server-ip-address is sent with bootfile-name, as the bootfile-url. "
+                "Give either both of those, or the URL alone"
+            )
+        del values[_BOOT_SERVER]
+        values[_BOOT_URL] = url = f"tftp://[{server[0]}]/{quote(str(values[_BOOT_FILE]))}"
+        if len(url) > _LONGEST_VALUE:
+            raise ValueError("bootfile-name is too long for a bootfile-url. Shorten it")
+    return values
 
 
 def option_code(name: str, ip_version: int) -> int:
@@ -185,7 +204,7 @@ _KNOWN: dict[int, dict[int, tuple[str, Callable[[str], Value]]]] = {
         ROUTES: ("classless-static-route", _routes),
         150: ("tftp-server-address", _V4),
         249: ("ms-classless-static-route", _routes),
-        255: ("server-ip-address", _ONE_V4),
+        255: ("server-ip-address", lambda text: _addresses(6 if ":" in text else 4, 1, text)),
     },
     6: {
         21: ("sip-server-domain", _domains),

@@ -154,6 +154,10 @@ def test_a_member_learns_nothing_of_segments_or_hosts(common, red):
     assert {key for key in seen if ":" in key} == {"router:external", "binding:vnic_type"}
     assert "status_reason" not in seen
     assert client.list("port", id=red["port"], fields="binding:host_id") == [{}]
+    common.host("host1")
+    agent = common.api.list("agent")[0]["id"]
+    assert client.list("agent") == client.list("agent", id=agent) == []
+    assert common.http("GET", f"/v2.0/agents/{agent}", token=token).status == 404
     for path in [
         "ports?binding:host_id=host1",
         "ports?sort_key=binding:host_id&sort_dir=asc",
@@ -161,7 +165,6 @@ def test_a_member_learns_nothing_of_segments_or_hosts(common, red):
         f"ports/{red['port']}/vif",
         f"ports/{red['port']}/bindings",
         f"ports/{red['port']}?wait_for=ready",
-        "agents",
         "hosts",
         "vifs",
         "tokens",

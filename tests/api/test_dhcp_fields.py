@@ -70,6 +70,15 @@ def test_an_update_changes_only_the_options_that_it_names(common, network):
     assert update([*gone, option("router", "")]) == [server, names, option("router", "")]
 
 
+def test_an_ipv6_boot_server_needs_a_file_and_no_other_url(common, network):
+    boot = [option("server-ip-address", "fd10::66"), option("bootfile-name", "ipxe.efi")]
+    port = common.port(network, extra_dhcp_opts=boot)
+    assert port["extra_dhcp_opts"] == boot
+    for change in (option("bootfile-name", None), option("bootfile-url", "tftp://a/b", 6)):
+        body = {"port": {"extra_dhcp_opts": [change]}}
+        assert "the URL alone" in refusal(common, f"ports/{port['id']}", body, "PUT")
+
+
 def test_an_option_that_would_not_be_served_as_given_is_refused(common, network):
     port = common.port(network, extra_dhcp_opts=[option(f"{n}", "x") for n in range(200, 232)])
     for options, words in [

@@ -21,6 +21,16 @@ def test_each_extension_can_be_shown(common):
         assert common.api.get("extension", extension["alias"]) == extension
 
 
+def test_the_service_providers_are_the_modes_of_routers(common):
+    assert [each["name"] for each in common.api.list("service_provider")] == [
+        "dvr",
+        "ha",
+        "single_node",
+    ]
+    assert common.api.list("service_provider", default=True, fields="name") == [{"name": "dvr"}]
+    assert common.http("GET", "/v2.0/service-providers?colour=red").status == 400
+
+
 def test_each_request_has_an_id_of_its_own(common):
     ids = {common.http("HEAD", "/").headers["x-openstack-request-id"] for _ in range(3)}
     assert len(ids) == 3

@@ -5,7 +5,18 @@ from ipaddress import IPv4Address
 
 from quantum.lab.probes import Capture, arp_replies
 from quantum.lab.processes import wait_until
-from tests.support.dhcp import ACK, OFFER, REQUEST, ask, dnsmasqs, look_up, replies, routes, traces
+from tests.support.dhcp import (
+    ACK,
+    OFFER,
+    REQUEST,
+    ask,
+    dnsmasqs,
+    inform6,
+    look_up,
+    replies,
+    routes,
+    traces,
+)
 from tests.support.waiting import wait_for
 
 CIDRS = ("10.0.0.0/24", "fd10::/64")
@@ -135,7 +146,11 @@ def test_each_ipv6_mode_gives_what_it_should_and_no_default_route(each_lab):
     kinds = [*map(modes, ("slaac", "dhcpv6-stateless", "dhcpv6-stateful")), quiet]
     cidrs = ["fd00::/64", "fd01::/64", "fd02::/64", "fd03::/48"]
     networks = [lab.network(c, mtu=1400, subnet=k) for c, k in zip(cidrs, kinds, strict=True)]
-    guest = lab.guest(networks, host, "six")
+    boot = {"server-ip-address": "fd02::66", "bootfile-name": "new boot.efi"}
+    options = [{"opt_name": name, "opt_value": value} for name, value in boot.items()]
+    booting = lab.port(networks[2], dns_name="six", extra_dhcp_opts=options)
+    guest = lab.guest([*networks[:2], booting, networks[3]], host, "six")
+    assert inform6(guest, guest.interfaces[2], 59) == b"tftp://[fd02::66]/new%20boot.efi"
 
     for nic, network, flags in zip(guest.interfaces, networks, (0, 0x40, 0xC0, None), strict=True):
         (own,) = lab.api.list("port", network_id=network["id"], device_owner="network:dhcp")

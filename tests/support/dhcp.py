@@ -73,6 +73,30 @@ def ask(place, mac, kind=DISCOVER, *, holding="0.0.0.0", options=b"", seconds=10
         return answers()
 
 
+def inform6(place, nic, code):
+    """Ask DHCPv6 for one option, as a client that its MAC identifies. Its value."""
+    duid = b"\0\3\0\1" + bytes.fromhex(nic.mac.replace(":", ""))
+    request = b"\x0b123" + struct.pack("!HH", 1, len(duid)) + duid + struct.pack("!HHH", 6, 2, code)
+    capture = Capture(place, nic.name)  # The guest's own client would take the answer.
+
+    def answers():
+        return [f.payload[52:] for f in capture.read() if f.payload[48:52] == b"\x07123"]
+
+    with capture, place.socket(socket.AF_INET6, socket.SOCK_DGRAM) as line:
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, nic.name.encode())
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        line.bind(("::", 546))
+        line.sendto(request, ("ff02::1:2", 547))
+        wait_until(answers, 10)
+        rest = answers()[0]
+    while rest:
+        found, size = struct.unpack("!HH", rest[:4])
+        if found == code:
+            return rest[4 : 4 + size]
+        rest = rest[4 + size :]
+    return None
+
+
 def routes(option):
     """Option 121, as next hops by destination."""
     found = {}

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from pathlib import Path
 from typing import NamedTuple
 
-from quantum.model.dhcp import ROUTER, ROUTES, Domain, Value, host_name, packed_routes, understood
+from quantum.model.dhcp import ROUTER, ROUTES, Domain, Value, host_name, packed_routes, values_of
 from quantum.model.hoststate import DhcpService, Endpoint, HostNetwork, HostSubnet
 from quantum_agents.dhcp.relay import RELAY
 from quantum_agents.dhcp.settings import DhcpSettings
@@ -208,7 +208,7 @@ class Scope:
         values: dict[tuple[int, int], Value] = {}
         if port.dns_name:
             values[4, _HOST_NAME] = host_name(port.dns_name)
-        values.update(((v, c), value) for v, c, value in map(understood, port.extra_dhcp_opts))
+        values.update(values_of(port.extra_dhcp_opts))
         routers = values.get((4, ROUTER))
         if first and (port.preferred_gateway or routers is not None):
             gateway = self._gateway(first)

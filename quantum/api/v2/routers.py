@@ -4,16 +4,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from quantum.api.about import About, Shown
+from quantum.api.about import About, Maybe, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2 import described
 from quantum.api.v2.resources import JSON, fields, member_path, unwrap
 from quantum.core.access import ADMINS, WRITERS
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context
-from quantum.core.kinds import Choice, Nullable, Uuid
+from quantum.core.kinds import Boolean, Choice, Nullable, Uuid
 from quantum.core.routing import interfaces, scheduler
 from quantum.core.routing.routers import ROUTERS
+from quantum.errors import HTTPBadRequest
+from quantum.hints import shown
 from quantum.plugin import Extension
 
 EXTENSIONS = (
@@ -25,6 +27,7 @@ EXTENSIONS = (
     Extension("l3-ha", "Failover", "A router may have a hot standby."),
     Extension("l3_agent_scheduler", "Router placement", "Shows and moves routers' hosts."),
     Extension("fip-port-details", "Port details", "A floating IP describes its port."),
+    Extension("service-type", "Service providers", "Lists the modes that a router can have."),
     Extension("router-status-reason", "Routers' reasons", "Says why one is not ACTIVE."),
     Extension("router-beside-gateway", "Hardware gateways", "An interface takes as_gateway."),
     Extension("router-source-addresses", "Source addresses", "Shows what outside sees."),
@@ -53,6 +56,16 @@ _HOSTED = About(
 )
 _MOVE_TO = About("Move a router to an agent", body=scheduler.NAMING, reply={}, roles=ADMINS)
 _MOVE_OFF = About("Move a router off an agent", roles=ADMINS)
+_PROVIDERS = About(
+    "List the modes of routers",
+    reply={
+        "service_providers": [
+            {"service_type": Maybe(str), "name": Maybe(str), "default": Maybe(bool)}
+        ]
+    },
+    query={**described.FIELDS, "service_type": [str], "name": [str], "default": [Boolean()]},
+)
+_PROVIDER_NAMES = {"distributed": "dvr", "ha": "ha", "single": "single_node"}  # Neutron's.
 
 
 def endpoints() -> Iterator[Endpoint]:
@@ -69,6 +82,7 @@ def endpoints() -> Iterator[Endpoint]:
         yield Endpoint(
             "PUT", f"{router}/{verb}_extraroutes{JSON}", partial(_routes, verb == "add"), about
         )
+    yield Endpoint("GET", f"/v2.0/service-providers{JSON}", _providers, _PROVIDERS)
     yield Endpoint("GET", f"{router}/l3-agents{JSON}", _agents, _AGENTS)
     yield Endpoint("GET", hosted + JSON, _hosted, _HOSTED)
     yield Endpoint("POST", hosted + JSON, _move_to, _MOVE_TO)
@@ -89,6 +103,23 @@ def _routes(adding: bool, exchange: Exchange) -> Reply:
         return ROUTERS.view(ctx.caller, [router])[0]
 
     return Reply(200, {"router": exchange.write(work)})
+
+
+def _providers(exchange: Exchange) -> Reply:
+    default = exchange.read(lambda ctx: ctx.setup.default_router_mode)
+    found = [
+        {"service_type": "L3_ROUTER_NAT", "name": name, "default": mode == default}
+        for mode, name in _PROVIDER_NAMES.items()
+    ]
+    for key, texts in exchange.query.items():
+        if key in ("service_type", "name", "default"):
+            wanted = [Boolean().check(key, text) if key == "default" else text for text in texts]
+            found = [each for each in found if each[key] in wanted]
+        elif key != "fields":
+            raise HTTPBadRequest(f"[{shown(key)}] is invalid attribute for filtering. Remove it.")
+    only = fields(exchange)
+    views = [{k: v for k, v in each.items() if not only or k in only} for each in found]
+    return Reply(200, {"service_providers": views})
 
 
 def _agents(exchange: Exchange) -> Reply:

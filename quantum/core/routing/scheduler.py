@@ -35,6 +35,7 @@ def agents_of(ctx: Context, router_id: str) -> list[dict[str, Any]]:
 
 
 def routers_of(ctx: Context, agent_id: str) -> Sequence[Router]:
+    ctx.caller.require(ADMINS, "see what a host runs")
     host = crud.show(ctx, AGENTS, agent_id).host
     return crud.index(ctx, ROUTERS, Query({"id": list(homes.on_host(ctx, host))}))
 

@@ -1,0 +1,89 @@
+"""`auth = keystone` with no Keystone that answers. tests/compat has the checks with a real one."""
+
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+import quantum.server
+from quantum.config import Config
+from quantum.errors import ConfigError
+from quantum.server.assembly import Assembly
+from quantum.server.settings import read_settings
+from tests.support.servers import Cloud
+
+CONFIG = """\
+[server]
+auth = keystone
+[keystone_authtoken]
+auth_type = password
+auth_url = http://127.0.0.1:1/v3
+username = quantum
+password = a#b
+project_name = service
+user_domain_name = Default
+project_domain_name = Default
+"""
+
+
+def assemble(text):
+    config = Config(text)
+    return Assembly(config, read_settings(config))
+
+
+def test_hosts_are_served_while_keystone_hangs_and_its_users_then_get_503(tmp_path):
+    with ExitStack() as stack:
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        silent.settimeout(30)
+        config = CONFIG.replace(":1/", f":{silent.getsockname()[1]}/")
+        config += "http_request_max_retries = 0\nhttp_connect_timeout = 60\n"
+        cloud = stack.enter_context(Cloud(tmp_path, config))
+        pool = stack.enter_context(ThreadPoolExecutor(12))
+        asks = [pool.submit(cloud.http, "GET", "/v2.0/ports", token=f"t{n}") for n in range(12)]
+        with silent.accept()[0], silent:
+            port = cloud.port(cloud.network(), (host := cloud.host("host1")).name)
+            host.sync()
+            assert cloud.api.get("port", port["id"])["status"] == "ACTIVE"
+            assert not any(ask.done() for ask in asks)
+        assert {ask.result().error for ask in asks} == {(503, "ServiceUnavailable")}
+        assert cloud.http("GET", "/", token="t").status == 200
+        claims = {"X-Identity-Status": "Confirmed", "X-Roles": "admin", "X-Project-Id": "admin"}
+        assert cloud.http("GET", "/v2.0/ports", token="", headers=claims).status == 401
+
+
+def test_a_section_as_other_services_have_it_is_accepted():
+    more = "www_authenticate_uri = https://a.example\nmemcache_servers = 127.0.0.1:1, 127.0.0.1:2\n"
+    more += "service_token_roles_required = True\nregion_name = One\n"
+    assemble((CONFIG + more).replace("= password", "= Password  # usual").replace("\n", "\r\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (CONFIG + "pasword = x", "line 11.*no such setting.*password"),
+        (CONFIG + "token_cache_time = soon", "line 11.*not a whole number"),
+        (CONFIG + "interface = inner", "line 11.*internal"),
+        (CONFIG + "cafile = absent.pem", "line 11.*there is no file"),
+        (CONFIG + "delay_auth_decision = true", "line 11.*does not support"),
+        (CONFIG + "cache_security_strategy = MAC", "cache_secret_key"),
+        (CONFIG.replace("= password", "= pasword"), "line 4.*password"),
+        (CONFIG.replace("http://", ""), "line 5.*Keystone's URL"),
+        (CONFIG.replace("auth_url", "www_authenticate_uri"), "auth_url"),
+        (CONFIG.replace("auth = keystone", ""), "not in use"),
+        ("[server]\nauth = keystone", "auth_type: this is required"),
+    ],
+    ids=lambda value: "" if "\n" in value else value,
+)
+def test_a_faulty_section_stops_start_up(text, words):
+    with pytest.raises(ConfigError, match=words):
+        assemble(text)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keystonemiddleware", None)
+    monkeypatch.delitem(sys.modules, "quantum.server.authtoken", raising=False)
+    monkeypatch.delattr(quantum.server, "authtoken", raising=False)
+    with pytest.raises(ConfigError, match=r"line 2.*quantum-net\[keystone\]"):
+        assemble(CONFIG)
