@@ -16,7 +16,8 @@ VENV=${VENV:-.venv}
 VERSIONS=(3.13 3.12 3.11)
 
 LAB=(ip:iproute2 ping:iputils-ping nft:nftables mount:mount unshare:util-linux
-    dnsmasq:dnsmasq-base keepalived:keepalived conntrack:conntrack busybox:busybox dhclient:isc-dhcp-client)
+    dnsmasq:dnsmasq-base keepalived:keepalived conntrack:conntrack busybox:busybox dhclient:isc-dhcp-client
+    dropbear:dropbear-bin ssh:openssh-client)
 OVS=(ovs-vswitchd:openvswitch-switch)
 POSTGRESQL=('/usr/lib/postgresql/*/bin/initdb:postgresql')
 LINT=(shellcheck:shellcheck)

@@ -89,7 +89,7 @@ def plug(
         "network_ids": network_ids if several else None,
         "network_id": network_ids[0] if len(network_ids) == 1 else None,
         "security_groups": group_ids or None,
-        "ssh_keys": [key for file in key_files for key in _keys_in(file)] or None,
+        "ssh_keys": [key for file in key_files for key in keys_in(file)] or None,
         "user_data": user_data and base64.b64encode(user_data.read(_MOST_READ)).decode(),
     }
     body = {"vif": {key: value for key, value in vif.items() if value is not None}}
@@ -150,7 +150,7 @@ def list_vifs(config: Path | None, state_dir: Path | None) -> None:
     _print(connect(config, state_dir).list("vif"), _LISTED)
 
 
-def _keys_in(file: BinaryIO) -> list[str]:
+def keys_in(file: BinaryIO) -> list[str]:
     raw = file.read(_MOST_READ)
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = raw.decode("utf-16" if wide else "utf-8-sig", "replace")

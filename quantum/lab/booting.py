@@ -28,9 +28,12 @@ _DNS_LABEL = re.compile(r"(?!\d+$)[a-z0-9](?:[a-z0-9-]*[a-z0-9])?")
 class Boot:
     """One guest's coming. Each step puts its reversal in `undo`."""
 
-    def __init__(self, lab: "Lab", places: Path, name: str | None, undo: ExitStack) -> None:
+    def __init__(
+        self, lab: "Lab", places: Path, name: str | None, undo: ExitStack, project_id: str = "admin"
+    ) -> None:
         self._lab = lab
         self._undo = undo
+        self._project_id = project_id
         self._dns_name = name.lower() if name and _DNS_LABEL.fullmatch(name.lower()) else ""
         self.folder = _reserve(places, name)
         undo.callback(shutil.rmtree, self.folder)
@@ -39,10 +42,20 @@ class Boot:
         """One for each network or port. With no host, they are for the trunk."""
         return tuple(self._nic(one, host, static) for one in ([on] if isinstance(on, dict) else on))
 
+    def chosen_network(self, host: Host) -> Json:
+        """What the server's plugin gives a guest that names none. It may be built for this one."""
+        api, wanted = self._lab.api, {"host": host.name, "project_id": self._project_id}
+        body = {"choose_network": wanted}
+        network = api.request("POST", "/choose-network", body, reply=dict[str, Json])["network"]
+        if self._lab.filters:
+            return network
+        return api.update("network", network["id"], port_security_enabled=False)
+
     def _nic(self, on: Json, host: Host | None, static: bool) -> Nic:
         api, name = self._lab.api, self.folder.name
         if owns_port := "mac_address" not in on:
-            port = self._lab.port(on, host, name=name, device_id=name, dns_name=self._dns_name)
+            names = {"name": name, "device_id": name, "dns_name": self._dns_name}
+            port = self._lab.port(on, host, project_id=self._project_id, **names)
             self._undo.callback(if_possible, api.delete, "port", port["id"])
         else:
             port = self._take(on["id"], host)

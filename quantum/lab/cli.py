@@ -5,7 +5,7 @@ import re
 import shlex
 import signal
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
@@ -29,6 +29,10 @@ _datapath = click.option(
     type=click.Choice(["system", "netdev"]),
     help="Open vSwitch's datapath: the kernel's (the default, if it has one) or userspace.",
 )
+_project = click.option(
+    "--project", default="admin", show_default=True, help="Any name: a new one is a new project."
+)
+_PUBLIC_KEY = re.compile(r"(^|\s)(sk-)?(ssh|ecdsa)-\S+\s+AAAA")
 
 
 class _Command(click.Command):
@@ -106,7 +110,7 @@ def up(
         detach=True,
     )
     click.echo(views.summary(started))
-    steps = shell.next_steps(hosts=hosts, routed=bool(started.api.list("router")))
+    steps = shell.next_steps(hosts=hosts)
     click.echo("\nTry:\n" + "\n".join(f"  {line}" for line in steps))
 
 
@@ -128,9 +132,18 @@ def network(name: str, cidrs: tuple[str, ...]) -> None:
     "--network",
     "networks",
     multiple=True,
-    help="A network's name or id, once for each NIC. Not needed if there is only one.",
+    help="A network's name or id, once for each NIC. By default, the plugin chooses.",
 )
 @click.option("--port", "ports", multiple=True, help="A port to use, instead of making one.")
+@_project
+@click.option(
+    "--ssh-key",
+    "key_files",
+    type=click.File("rb"),
+    multiple=True,
+    metavar="FILE",
+    help="Run an ssh server in the guest, which lets these public keys in as root.",
+)
 @click.option(
     "--timeout",
     type=click.IntRange(min=1),
@@ -139,16 +152,29 @@ def network(name: str, cidrs: tuple[str, ...]) -> None:
     help="Seconds to wait for the port to be ACTIVE.",
 )
 def boot(
-    name: str, host: str, networks: tuple[str, ...], ports: tuple[str, ...], timeout: int
+    name: str,
+    host: str,
+    networks: tuple[str, ...],
+    ports: tuple[str, ...],
+    project: str,
+    key_files: tuple[BinaryIO, ...],
+    timeout: int,
 ) -> None:
     """Boot a guest, and print its addresses."""
+    from quantum.cli.plug import keys_in
+
     if networks and ports:
         raise click.UsageError("Give --network or --port, not both: a port has its network.")
+    keys = [key for file in key_files for key in keys_in(file)]
+    if odd := next((key for key in keys if not _PUBLIC_KEY.search(key)), None):
+        raise click.UsageError(f"{shown(odd)} is not a public key. Give --ssh-key a .pub file.")
     found = _running()
     where = found.host(host)
     kind = "port" if ports else "network"
-    on = [_resource(found, kind, wanted) for wanted in ports or networks or [None]]
-    guest = found.guest(on, where, name, seconds=timeout)
+    on = [_resource(found, kind, wanted, project=project) for wanted in ports or networks]
+    if ports and _was_given("project") and any(port["project_id"] != project for port in on):
+        raise click.UsageError("The port is another project's. Leave --project out.")
+    guest = found.guest(on or None, where, name, project_id=project, ssh_keys=keys, seconds=timeout)
     for address in (addresses := [each for nic in guest.interfaces for each in nic.addresses]):
         click.echo(address)
     if not addresses:
@@ -183,8 +209,9 @@ def expose(name: str) -> None:
 @click.argument("protocol")
 @click.argument("ports", required=False)
 @click.option("--from", "source", metavar="CIDR", help="By default, anywhere.")
-def allow(protocol: str, ports: str | None, source: str | None) -> None:
-    """Let connections in to guests, by a rule in the admin's default security group.
+@_project
+def allow(protocol: str, ports: str | None, source: str | None, project: str) -> None:
+    """Let connections in to guests, by a rule in a project's default security group.
 
     PROTOCOL is tcp, udp, icmp, another name, or any. PORTS is like 22 or 8000-8080.
     """
@@ -197,7 +224,7 @@ def allow(protocol: str, ports: str | None, source: str | None) -> None:
         if protocol not in ("tcp", "udp", "sctp"):
             raise click.UsageError("Only tcp, udp and sctp have ports. Leave PORTS out.")
         span = int(ends[1]), int(ends[2] or ends[1])
-    _running().allow(None if protocol == "any" else protocol, span, source)
+    _running().allow(None if protocol == "any" else protocol, span, source, project)
 
 
 @lab.command()
@@ -344,26 +371,25 @@ def _running() -> "Lab":
     return found
 
 
-def _resource(lab: "Lab", kind: str, wanted: str | None, taker: str = "") -> dict[str, Any]:
-    """The one network or port with this id or name; with neither, the only one."""
+def _was_given(option: str) -> bool:
+    source = click.get_current_context().get_parameter_source(option)
+    return source is not click.core.ParameterSource.DEFAULT
+
+
+def _resource(
+    lab: "Lab", kind: str, wanted: str, taker: str = "", project: str = ""
+) -> dict[str, Any]:
+    """The one network or port with this id or name. Of namesakes, the project's own come first."""
     known: list[dict[str, Any]] = lab.api.list(kind)
-    if wanted is None:
-        known = [one for one in known if not one.get("router:external")]
+    named = [one for one in known if one["name"] == wanted]
     matches = [one for one in known if one["id"] == wanted]
-    matches = matches or [one for one in known if wanted in (None, one["name"])]
+    matches = matches or [one for one in named if one["project_id"] == project] or named
     if len(matches) == 1:
         return matches[0]
-    if not known and kind == "network":
-        raise LabError("The lab has no network yet. Run `quantum lab network red 10.0.0.0/24`.")
-    if not matches:
-        problem = f"There is no {kind} {shown(wanted)}."
-    elif wanted is None:
-        problem = f"There are several {kind}s."
-    else:
-        problem = f"Several {kind}s are named {shown(wanted)}."
+    problem = f"Several {kind}s are named" if matches else f"There is no {kind}"
     choices = "".join(f"\n  {one['id']}  {one['name']}" for one in matches or known)
-    mend = f" Give {taker or '--' + kind} one of these:{choices}"
-    raise LabError(problem + mend if choices else problem)
+    mend = f" Give {taker or '--' + kind} one of these:{choices}" if choices else ""
+    raise LabError(f"{problem} {shown(wanted)}.{mend}")
 
 
 def _guest(lab: "Lab", name: str) -> "AnyGuest":

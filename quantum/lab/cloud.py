@@ -13,7 +13,7 @@ from quantum import loader
 from quantum.client import Client, Json
 from quantum.errors import SecurityGroupRuleExists
 from quantum.hints import nearest, shown
-from quantum.lab import guests, kernel, machines, outside, startup
+from quantum.lab import guests, kernel, machines, outside, sshd, startup
 from quantum.lab.booting import Boot
 from quantum.lab.errors import LabError
 from quantum.lab.folder import Folder, Record, boot_id
@@ -225,7 +225,8 @@ class Lab:
         with ExitStack() as undo:
             if not (found := self.api.list("floatingip", port_id=guest.port_id)):
                 fields = {"floating_network_id": self.public()["id"], "port_id": guest.port_id}
-                found = [self.api.create("floatingip", fields)]
+                owner = self.api.get("port", guest.port_id)["project_id"]
+                found = [self.api.create("floatingip", fields, project_id=owner)]
                 undo.callback(if_possible, self.api.delete, "floatingip", found[0]["id"])
             id, address = found[0]["id"], str(found[0]["floating_ip_address"])
             if not wait_until(
@@ -272,17 +273,25 @@ class Lab:
 
     def guest(
         self,
-        on: Json | Sequence[Json],
+        on: Json | Sequence[Json] | None,
         host: Host,
         name: str | None = None,
         *,
+        project_id: str = "admin",
+        ssh_keys: Sequence[str] = (),
         static: bool = False,
         wait: bool = True,
         seconds: float = WIRING_SECONDS,
     ) -> Guest:
-        """Boot a guest `on` a network or a port, or on several. A failure leaves nothing."""
+        """Boot a guest `on` a network or a port, on several, or on the plugin's choice.
+
+        A failure leaves nothing but a network that the plugin built.
+        """
         with ExitStack() as undo:
-            boot = Boot(self, self._folder.places, name, undo)
+            boot = Boot(self, self._folder.places, name, undo, project_id)
+            if ssh_keys:
+                sshd.authorize(boot.folder, ssh_keys)
+            on = boot.chosen_network(host) if on is None else on
             record = GuestRecord(nics=boot.nics(on, host, static))
             record.write(boot.folder)
             guest = Guest(boot.folder, host, host, record, self.api)

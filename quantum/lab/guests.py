@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from quantum.client import Client
 from quantum.errors import PortNotFound, QuantumError
 from quantum.files import write_atomically
-from quantum.lab import linux, nics, tagger
+from quantum.lab import linux, nics, sshd, tagger
 from quantum.lab.errors import LabError
 from quantum.lab.machines import PYTHON, Host, Switch
 from quantum.lab.nics import Interface, Nic
@@ -88,6 +88,7 @@ class AnyGuest(Place, ABC):
                 interface.ask()
             for interface in self.interfaces if wait else ():
                 interface.wait(seconds)
+            sshd.start(self)
             undo.pop_all()
 
     def stop(self) -> None:

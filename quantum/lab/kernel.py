@@ -19,6 +19,7 @@ DATAPATHS = ("system", "netdev")
 _PACKAGES = {
     "busybox": "busybox",
     "dhclient": "isc-dhcp-client",
+    "dropbear": "dropbear-bin",
     "ip": "iproute2",
     "mount": "mount",
     "nft": "nftables",

@@ -28,19 +28,14 @@ def lab() -> str:
     return f"{program(sudo=os.getenv('SUDO_USER', 'root') != 'root')} lab"
 
 
-def next_steps(*, hosts: int, up: str | None = None, routed: bool = False) -> list[str]:
-    """A first session in a lab. `up` holds the options to start one with, if none is running.
-
-    A `routed` lab has a network and a router already.
-    """
+def next_steps(*, hosts: int, up: str | None = None) -> list[str]:
+    """A first session in a lab. `up` holds the options to start one with, if none is running."""
     command = lab()
     return [
         *([] if up is None else [f"{command} up {up}".strip()]),
-        *([] if routed else [f"{command} network red 10.0.0.0/24"]),
         f"{command} boot web --host host1",
         f"{command} boot db --host host{min(hosts, 2)}",
         f"{command} exec db -- ping -c 3 web",
-        *([] if routed else [f"{command} router red"]),
         f"{command} allow icmp",
         f'{command} exec outside -- ping -c 3 "$({command} expose web)"',
         f"{command} status",

@@ -31,7 +31,6 @@ def web(lab):
 
 def test_boot_uses_the_only_network_and_otherwise_lists_them(lab, user):
     lab.public()
-    assert "quantum lab network" in user.refused("boot", "a", "--host", "host1")
     red = lab.network("10.0.0.0/24", "fd10::/64", name="red")
     printed = user.run("boot", "a", "--host", "host1").split()
     (port,) = guest_ports(lab)
@@ -87,6 +86,7 @@ def test_a_boot_that_fails_says_why_and_is_undone(lab, user):
         (["boot", "host3", "--host", "host1"], "keeps the name"),
         (["boot", "../x", "--host", "host1"], "cannot name a guest"),
         (["boot", "db", "--host", "hots1"], "Did you mean 'host1'?"),
+        (["boot", "db", "--host", "host1", "--ssh-key", __file__], "not a public key"),
         (["exec", "wbe", "--", "true"], "Did you mean 'web'?"),
         (["rm", "web", "host1"], "no guest 'host1'"),
         (["stop", "trunk"], "not one of the machines"),
