@@ -15,10 +15,6 @@ variable "external_network" {
   default = "public"
 }
 
-variable "tcp_port" {
-  default = 443
-}
-
 variable "name" {
   default = "web"
 }
@@ -58,8 +54,8 @@ resource "openstack_networking_secgroup_rule_v2" "web" {
   direction         = "ingress"
   ethertype         = "IPv4"
   protocol          = "tcp"
-  port_range_min    = var.tcp_port
-  port_range_max    = var.tcp_port
+  port_range_min    = 443
+  port_range_max    = 443
   remote_ip_prefix  = "0.0.0.0/0"
 }
 
@@ -74,9 +70,13 @@ resource "openstack_networking_port_v2" "web" {
 }
 
 resource "openstack_networking_floatingip_v2" "web" {
-  pool       = var.external_network
-  port_id    = openstack_networking_port_v2.web.id
-  depends_on = [openstack_networking_router_interface_v2.web]
+  pool = var.external_network
+}
+
+resource "openstack_networking_floatingip_associate_v2" "web" {
+  floating_ip = openstack_networking_floatingip_v2.web.address
+  port_id     = openstack_networking_port_v2.web.id
+  depends_on  = [openstack_networking_router_interface_v2.web]
 }
 
 output "address" {

@@ -15,7 +15,7 @@ KINDS = ("network", "subnet", "router", "port", "floatingip", "security_group")
 
 @pytest.fixture
 def cloud(tmp_path):
-    with Cloud(tmp_path / "state") as cloud:
+    with Cloud(tmp_path / "state", "[quotas]") as cloud:
         yield cloud
 
 
