@@ -19,6 +19,7 @@ CLIENTS = 8
 BULK_SIZE = 100
 TIMEOUT_SECONDS = 300  # Neutron takes tens of seconds over one bulk on a busy machine.
 CREATE_PORT = "create port"
+GET_A_NETWORK = "get me a network"
 
 
 class Server(NamedTuple):
@@ -66,6 +67,7 @@ class ApiBench:
         self._contended_ports(count)
         if bulks:
             self._bulk_and_list(bulks, lists=max(3, count // 10))
+        self._first_networks(max(3, count // 2))
         return self._results
 
     def _warm_up(self) -> None:
@@ -103,6 +105,33 @@ class ApiBench:
         listing = Request("GET", f"/ports?network_id={network}")
         for page in self._measure(f"list {total:,} ports", [listing] * lists):
             _check_addresses(page["ports"], total)
+
+    def _first_networks(self, count: int) -> None:
+        """Each is a new project's, with a subnet from the default pool, and a router."""
+        fields = {"router:external": True, "is_default": True}
+        (reply,) = self._send([self._post("network", **fields)])
+        outer = {"network_id": json.loads(reply.raw)["network"]["id"], "cidr": "198.18.0.0/16"}
+        pool = {"prefixes": ["10.128.0.0/9"], "default_prefixlen": 24, "is_default": True}
+        *_, extensions = self._send(
+            [
+                self._post("subnet", **outer, ip_version=4, enable_dhcp=False),
+                self._post("subnetpool", **pool, name="default", shared=True),
+                Request("GET", "/extensions"),
+            ]
+        )
+        if b'"auto-allocation-defaults"' in extensions.raw:  # A fixed CIDR would be less work.
+            body = {"auto_allocation_defaults": {"cidr": None}}
+            self._send([Request("PUT", "/auto-allocation-defaults", body)])
+
+        def new_projects(n: int) -> list[Request]:
+            return [
+                Request("GET", f"/auto-allocated-topology/{uuid.uuid4().hex}") for _ in range(n)
+            ]
+
+        self._send(new_projects(4))
+        made = self._measure(GET_A_NETWORK, new_projects(count))
+        if len({body["auto_allocated_topology"]["id"] for body in made}) != count:
+            raise BenchError(f"Expected a network for each of {count} projects, but got {made}.")
 
     def _network_with_subnet(self) -> str:
         (reply,) = self._send([self._post("network")])

@@ -8,14 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.api import CREATE_PORT, Result
+from benchmarks.api import CREATE_PORT, GET_A_NETWORK, Result
 from benchmarks.failover import Outage
 from benchmarks.filters import LARGE, SMALL, FilterCost
 from benchmarks.first_packet import FirstPacket
 from benchmarks.measuring import BenchError, Timing
 
 PEER = "Neutron"
-CREATE_PORT_RATIO = 30
+API_TARGETS = {CREATE_PORT: ("Create a port", 30), GET_A_NETWORK: ("Get me a network", 50)}
+"""For a step: its title, and how many times faster than the peer it must be."""
 FIRST_PACKET_MS = 100
 FAILOVER_MS = 1000
 FILTERED_SHARE = 0.8
@@ -90,11 +91,10 @@ def _targets(
     filters: Sequence[FilterCost],
 ) -> str:
     rows = []
-    for name in _ours(api):
-        ratio = _ratio(api, name, CREATE_PORT)
-        target = f"at least {CREATE_PORT_RATIO}x Neutron"
-        met = ratio >= CREATE_PORT_RATIO
-        rows.append([f"Create a port, {name}", target, f"{ratio:.1f}x", _verdict(met)])
+    for step, (title, least) in API_TARGETS.items():
+        for name in _ours(api):
+            ratio, target = _ratio(api, name, step), f"at least {least}x Neutron"
+            rows.append([f"{title}, {name}", target, f"{ratio:.1f}x", _verdict(ratio >= least)])
     for run in taps:
         median = run.by_agent.median_ms
         target = f"{FIRST_PACKET_MS} ms, median"

@@ -30,7 +30,12 @@ _timeout = click.option(
 @click.command()
 @click.argument("instance")
 @click.option("--host", required=True, help="Where the guest is.")
-@click.option("--network", "networks", multiple=True, help="A name or id. One NIC for each.")
+@click.option(
+    "--network",
+    "networks",
+    multiple=True,
+    help="A name or id. One NIC for each. Default: the plugin's choice.",
+)
 @click.option("--port", help="An existing port to use, by name or id.")
 @click.option(
     "--security-group",
@@ -38,7 +43,7 @@ _timeout = click.option(
     multiple=True,
     help="A name or id, for the new port. Default: its project's default group.",
 )
-@click.option("--project", help="The new port's owner. Default: the network's.")
+@click.option("--project", help="The new port's owner. Default: the named network's, or yours.")
 @click.option("--hypervisor", help="Must be the host's, or noop to have the NIC only described.")
 @click.option("--id", "vif_id", type=click.UUID, help="Given again, it makes no second NIC.")
 @click.option(

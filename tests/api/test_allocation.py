@@ -245,6 +245,15 @@ def test_a_lack_of_an_external_network_an_address_or_a_vlan_is_named(tmp_path, m
         assert len(blue.ids("ALLOCATE")) == 1
 
 
+@pytest.mark.parametrize("kind", ["network", "subnet", "router"])
+def test_a_lack_of_quota_is_named(common, blue, kind):
+    assert common.http("PUT", f"/v2.0/quotas/{blue.id}", {"quota": {kind: 0}}).status == 200
+    blue.is_refused((409, "OverQuota"), f"['{kind}']")
+    assert f"['{kind}']" in plug(common, blue.id).message
+    common.http("PUT", f"/v2.0/quotas/{blue.id}", {"quota": {kind: 1}})
+    assert [blue.topology(query).status for query in ("?fields=dry-run", "")] == [200, 200]
+
+
 def test_edits_are_never_undone_and_a_deleted_network_is_built_anew(common, blue):
     (first,) = blue.ids("ALLOCATE")
     (subnet,), (router,) = blue.owned("subnet"), blue.owned("router")
@@ -299,6 +308,15 @@ def test_a_plug_with_no_network_builds_one_and_lists_several(common, blue):
     common.network(project_id=blue.id)
     assert all(id in plug(common, blue.id).message for id in blue.ids())
     assert len(blue.ids()) == 2
+
+
+@pytest.mark.parametrize("plugin", ["vxlan", "cluster"])
+def test_other_plugins_build_one_too(tmp_path, plugin):
+    with Cloud(tmp_path, f"[server]\nplugins = {plugin}\n") as cloud:
+        cloud.host("host1")
+        external(cloud, "203.0.113.0/24", is_default=True)
+        built = cloud.api.get("network", plug(cloud, "admin"))
+        assert (built["name"], built["provider:plugin"]) == ("private_network", plugin)
 
 
 def test_flat_chooses_its_shared_network_and_builds_none(tmp_path):

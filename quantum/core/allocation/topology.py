@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from sqlalchemy import bindparam, delete, insert, select
 
-from quantum.core import crud, followers, prefixes, room
+from quantum.core import crud, followers, prefixes, quotas, room
 from quantum.core.access import SERVER
 from quantum.core.allocation import defaults
 from quantum.core.allocation.defaults import Defaults
@@ -79,6 +79,7 @@ def rehearse(ctx: Context, project_id: str) -> NoReturn:
     """A real build is the only check that misses nothing. It raises `Rehearsed` if all is well."""
     ensure(ctx, project_id)
     followers.run(ctx)
+    quotas.settle(ctx)
     raise Rehearsed
 
 
