@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import URL
+from sqlalchemy.exc import ProgrammingError
 
 from quantum import loader
 from quantum.api.app import App
@@ -46,7 +47,7 @@ class Assembly:
         self._keystone = _keystone(config) if settings.auth == "keystone" else None
         sections += ["keystone_authtoken"] if self._keystone else []
         config.refuse_other_sections("server", sections)
-        self._url = _database_url(config, settings)
+        self._url = database_url(config, settings)
 
     @contextmanager
     def running(self) -> Iterator[App]:
@@ -71,7 +72,7 @@ class Assembly:
             stack.callback(database.close)
             service = Service(database, setup)
             app = App(service, self._keystone)
-            with _explained(database):
+            with explained(database):
                 service.prepare(self._listeners)
                 _ensure_admin_token(database, self.settings)
                 readers = list(self._readers(service))
@@ -96,7 +97,7 @@ class Assembly:
 
 def reset_admin_token(config: Config, settings: ServerSettings) -> str:
     """Replace the state folder's admin token, whether or not the server is running."""
-    folder, url = settings.folder, _database_url(config, settings)
+    folder, url = settings.folder, database_url(config, settings)
     if settings.database is None and not folder.database.exists():
         raise ConfigError(
             f"There is no database in {folder.path}. Give the server's --state-dir, and its "
@@ -104,7 +105,7 @@ def reset_admin_token(config: Config, settings: ServerSettings) -> str:
         )
     database = Database(url)
     try:
-        with _explained(database):
+        with explained(database):
             database.write(lambda tx: migrate.upgrade(tx, {}))
             folder.make()
             return _new_admin_token(database, settings)
@@ -144,7 +145,7 @@ def _trust(config: Config, settings: WebhookSettings) -> ssl.SSLContext | None:
         raise config.error("webhooks", "ca_certificate", problem) from None
 
 
-def _database_url(config: Config, settings: ServerSettings) -> URL:
+def database_url(config: Config, settings: ServerSettings) -> URL:
     if settings.database is None:
         return engines.sqlite_url(settings.folder.database)
     try:
@@ -154,10 +155,10 @@ def _database_url(config: Config, settings: ServerSettings) -> URL:
 
 
 @contextmanager
-def _explained(database: Database) -> Iterator[None]:
+def explained(database: Database) -> Iterator[None]:
     try:
         yield
-    except ServiceUnavailable as error:
+    except (ServiceUnavailable, ProgrammingError) as error:  # The second, for a lack of rights.
         where = database.engine.url.set(query={}).render_as_string(hide_password=True)
         cause = " ".join(str(error.__cause__).split())
         raise ConfigError(f"Cannot use the database {where}: {cause}") from None
