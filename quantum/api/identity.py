@@ -73,21 +73,29 @@ class _SignIn(Struct):
 
 
 def endpoints(*, served: bool) -> Iterator[Endpoint]:
-    routes: list[tuple[str, str, Callable[[Exchange], Reply]]] = [
-        ("GET", "", _versions),
-        ("GET", "/", _versions),
-        ("GET", "/v3", _version),
-        ("GET", "/v3/", _version),
-        ("POST", "/v3/auth/tokens", _sign_in),
-        ("GET", "/v3/auth/tokens", _validate),
-        ("GET", "/v3/projects", _projects),
-        ("GET", "/v3/projects/{id}", _project),
-        ("GET", "/v3/domains", _domains),
-        ("GET", "/v3/domains/{id}", _domain),
-    ]
-    for method, path, handler in routes:
-        chosen = handler if served else _left_to_keystone
-        yield Endpoint(method, _ROOT + path, partial(_with_keystones_errors, chosen))
+    routes: dict[str, dict[str, Callable[[Exchange], Reply]]] = {
+        "": {"GET": _versions},
+        "/": {"GET": _versions},
+        "/v3": {"GET": _version},
+        "/v3/": {"GET": _version},
+        "/v3/auth/tokens": {"POST": _sign_in, "GET": _validate},
+        "/v3/projects": {"GET": _projects},
+        "/v3/projects/{id}": {"GET": _project},
+        "/v3/domains": {"GET": _domains},
+        "/v3/domains/{id}": {"GET": _domain},
+        "/{rest:.+}": {},
+    }
+    for path, handlers in routes.items():
+        for method in ("GET", "POST", "PUT", "PATCH", "DELETE"):
+            handler = handlers.get(method, _not_served) if served else _left_to_keystone
+            yield Endpoint(method, _ROOT + path, partial(_with_keystones_errors, handler))
+
+
+def _not_served(exchange: Exchange) -> Reply:
+    raise HTTPNotFound(
+        "Quantum's Identity API only signs in and looks up projects. There are no users, and a "
+        "project needs no creating. `quantum token` makes and revokes tokens."
+    )
 
 
 def _left_to_keystone(exchange: Exchange) -> Reply:
@@ -201,7 +209,8 @@ def _projects(exchange: Exchange) -> Reply:
         return projects.in_use(ctx)
 
     found = [_shown_project(name) for name in exchange.read(work)]
-    return _listed(exchange, "projects", found, ("name", "domain_id", "parent_id"))
+    filters = ("name", "enabled", "domain_id", "parent_id", "is_domain")
+    return _listed(exchange, "projects", found, filters)
 
 
 def _project(exchange: Exchange) -> Reply:
@@ -215,7 +224,7 @@ def _shown_project(name: str) -> _Item:
 
 
 def _domains(exchange: Exchange) -> Reply:
-    return _listed(exchange, "domains", [exchange.read(_shown_domain)], ("name",))
+    return _listed(exchange, "domains", [exchange.read(_shown_domain)], ("name", "enabled"))
 
 
 def _domain(exchange: Exchange) -> Reply:
@@ -232,12 +241,13 @@ def _shown_domain(ctx: Context) -> _Item:
 def _listed(exchange: Exchange, key: str, items: Sequence[_Item], filters: Sequence[str]) -> Reply:
     """`items` are in the order of their ids. Clients page by the last id that they got."""
     given: Mapping[str, str] = {name: texts[-1] for name, texts in exchange.query.items()}
-    valid = {*filters, "enabled", "limit", "marker"}
+    valid = {*filters, "limit", "marker"}
     if unknown := sorted(given.keys() - valid):
         hint = nearest(unknown[0], valid)
         raise HTTPBadRequest(f"{shown(unknown[0])} is not a parameter here. {hint}")
     wanted: _Item = {name: given[name] for name in filters if name in given}
-    wanted["enabled"] = Boolean().check("enabled", given.get("enabled", "true"))
+    for flag in wanted.keys() & {"enabled", "is_domain"}:
+        wanted[flag] = Boolean().check(flag, wanted[flag])
     limit = Integer().check("limit", given.get("limit", "0"))
     found = [i for i in items if wanted.items() <= i.items() and i["id"] > given.get("marker", "")]
     return Reply(200, {key: found[: limit or None], "links": {"next": None, "previous": None}})

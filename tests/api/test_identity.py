@@ -94,7 +94,7 @@ def test_an_admin_lists_the_projects_in_use_and_finds_any(common):
     assert names(common, "marker=z") == ["z.holder", "z.owner"]
     assert names(common, "marker=z&limit=1&domain_id=default") == ["z.holder"]
     assert names(common, "enabled=false") == names(common, "domain_id=other") == []
-    assert names(common, "name=a/b") == ["a/b"]
+    assert names(common, "name=a/b&enabled=true&is_domain=false") == ["a/b"]
     assert common.http("GET", "/identity/v3/projects/n.ew").body["project"]["name"] == "n.ew"
     for query in ("tags=a", "limit=x", "name=" + "x" * 256):
         assert common.http("GET", f"/identity/v3/projects?{query}").status == 400
@@ -107,6 +107,12 @@ def test_a_member_learns_of_no_other_project(common):
         assert common.http("GET", f"/identity/v3/projects{path}", token=secret).status == 403
     for path in ("projects", "projects/green", "domains", "domains/default", "auth/tokens"):
         assert common.http("GET", f"/identity/v3/{path}", token="").status == 401
+
+
+def test_the_rest_of_identity_is_refused_with_what_to_do(common):
+    for method, path in (("DELETE", "auth/tokens"), ("POST", "projects"), ("GET", "users/a/b")):
+        answer = common.http(method, f"/identity/v3/{path}")
+        assert (answer.status, "quantum token" in answer.body["error"]["message"]) == (404, True)
 
 
 def test_beside_keystone_it_is_off_and_says_so(tmp_path):
