@@ -20,6 +20,7 @@ GOOD = "[agent]\nserver = https://127.0.0.1:9696\ntoken = t\n"
         ("[agent]\ntoken = t", "server: this is required"),
         ("[agent]\nserver = 127.0.0.1\ntoken = t", "must look like"),
         ("[agent]\nserver = http://127.0.0.1\ntoken =", "token must be one word"),
+        ("[agent]\nserver = http://127.0.0.1, b:9696\ntoken = t", "'b:9696' must look like"),
         (GOOD + "host = a b", "host must be one word"),
         (GOOD + "switch = osv", "line 4.*No switch named 'osv'.*ovs"),
         (GOOD + "hypervisor = libvrit", "line 4.*No VIF driver named 'libvrit'.*libvirt"),

@@ -30,6 +30,21 @@ def test_what_was_recorded_is_read_back_with_no_flush(store, state, tmp_path):
     assert store.path.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.parametrize("name", ["format", "state.jsonl"])
+def test_a_newer_agents_folder_is_refused_and_left_as_it_is(tmp_path, name):
+    newer = {"format": b"2\n", "state.jsonl": b'{"format":2}\n'}[name]
+    (tmp_path / name).write_bytes(newer)
+    with pytest.raises(ConfigError, match=r"newer agent.*format 2.*up to 1"):
+        Store(tmp_path, "host1").open()
+    assert {path.name for path in tmp_path.iterdir()} == {name, "agent.lock"}
+    assert (tmp_path / name).read_bytes() == newer
+
+
+def test_the_folder_says_which_format_it_has(tmp_path):
+    Store(tmp_path, "host1").open()
+    assert (tmp_path / "format").read_text() == "1\n"
+
+
 def test_no_file_is_unknown_rather_than_empty(store):
     assert (store.read(), store.problem) == (None, "")
 

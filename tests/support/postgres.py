@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 import psycopg
+from sqlalchemy import make_url
 
 from tests.support.waiting import wait_for
 
@@ -76,6 +77,16 @@ class Postgres:
         with self.connect() as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"postgresql+psycopg://quantum@/{name}?host={self.folder}"
+
+    def dump(self, url):
+        return self._tool("pg_dump", "--format=custom", f"--dbname={make_url(url).database}")
+
+    def restore(self, url, dump):
+        self._tool("pg_restore", "--clean", "-1", f"--dbname={make_url(url).database}", input=dump)
+
+    def _tool(self, name, *arguments, input=None):
+        command = [_programs() / name, "-h", self.folder, "-U", "quantum", *arguments]
+        return subprocess.run(command, input=input, stdout=subprocess.PIPE, check=True).stdout
 
     def _answers(self):
         assert self._process.poll() is None, (self.folder / "log").read_text()

@@ -5,13 +5,17 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import pytest
+from sqlalchemy import NullPool, create_engine
 
 from quantum.client import Client
+from quantum.config import Config
+from quantum.server.settings import read_settings
 from quantum.testing import Sandbox
 from tests.support.postgres import Postgres
 from tests.support.quotas import roomy
@@ -60,6 +64,22 @@ class Cloud(Sandbox):
     def http(self, method, path, body=None, *, token=None, headers=None):
         token = self.admin_token if token is None else token
         return call(self.api.url, token, method, path, body, headers)
+
+    def sql(self, statement):
+        """Go behind the server's back. It gives any rows."""
+        named = read_settings(Config(self.config), self.folder).database
+        engine = create_engine(named or f"sqlite:///{self.folder}/quantum.db", poolclass=NullPool)
+        with engine.begin() as connection:
+            result = connection.exec_driver_sql(statement)
+            return result.all() if result.returns_rows else None
+
+    @contextmanager
+    def stopped(self):
+        self._stop()
+        try:
+            yield
+        finally:
+            self._start()
 
     def token(self, project=None, role="member", **fields):
         owner = {"project_id": project} if project else {}
