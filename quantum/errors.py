@@ -102,6 +102,10 @@ class OutcomeUnknown(ServiceUnavailable): ...
 class ServerOutdated(ServiceUnavailable): ...
 
 
+SERVER_TROUBLE = (ServiceUnavailable, OutcomeUnknown, ServerOutdated)
+"""The exact types that are one server's trouble, and no verdict on the request."""
+
+
 class AlreadyDone(Conflict): ...
 
 

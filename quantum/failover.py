@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from quantum.errors import ApiError, OutcomeUnknown, QuantumError, Unreachable
+from quantum.errors import SERVER_TROUBLE, ApiError, OutcomeUnknown, QuantumError, Unreachable
 from quantum.link import Link, Request, Vigil
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ class Servers:
             return error, bool(sent)
         if status in (502, 503, 504):
             refusal, from_proxy = _refusal(status, raw), _fault(raw) is None
-            if status == 503 or from_proxy:
+            if from_proxy or type(refusal) in SERVER_TROUBLE:
                 return refusal, from_proxy or isinstance(refusal, OutcomeUnknown)
         self._well_at[link] = time.monotonic()
         return (status, raw), True

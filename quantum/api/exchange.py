@@ -78,7 +78,7 @@ class Exchange:
     def write(self, work: Callable[[Context], T], *, repeatable: bool = False) -> T:
         """Under an Idempotency-Key it is done once, and a repeat gets its result as plain JSON."""
         if not repeatable and (ticket := self._ticket()):
-            work = partial(answers.once, ticket, work)
+            return answers.once(ticket, work, partial(self.write, repeatable=True))
         return self._service.write(work, self._token, self._request_id)
 
     def with_token(self, token: str) -> "Exchange":

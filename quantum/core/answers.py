@@ -7,7 +7,8 @@ import base64
 import hmac
 import os
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar, cast
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from cryptography.exceptions import InvalidTag
@@ -16,7 +17,7 @@ from sqlalchemy import bindparam, delete, insert, select
 
 from quantum.core.context import Context
 from quantum.db.tables.servers import answers
-from quantum.errors import AlreadyDone, IdempotencyKeyReused
+from quantum.errors import SERVER_TROUBLE, AlreadyDone, ApiError, IdempotencyKeyReused
 
 T = TypeVar("T")
 
@@ -43,17 +44,28 @@ class Ticket(NamedTuple):
         return hmac.digest(self.token.encode(), f"{purpose} {self.key}".encode(), "sha256")
 
 
-def once(ticket: Ticket, work: Callable[[Context], T], ctx: Context) -> T:
-    """A repeat that comes while the first is still running waits for it."""
-    id, cipher = ticket.derive("id").hex(), AESGCM(ticket.derive("seal"))
-    ctx.tx.lock(f"answer:{id}")
-    if sealed := ctx.tx.scalar(_FIND, id=id):
-        return cast(T, _opened(base64.b64decode(sealed), cipher, ticket))
-    result, nonce = work(ctx), os.urandom(_NONCE_BYTES)
-    text = msgspec.json.encode(result) if type(result) in _PLAIN else b""
-    sealed = base64.b64encode(nonce + cipher.encrypt(nonce, text, ticket.request)).decode()
-    ctx.tx.run(_INSERT, id=id, at=ctx.tx.seconds, sealed=sealed)
-    return result
+class _Answer(msgspec.Struct, omit_defaults=True):
+    result: Any = None
+    refusal: tuple[int, str, str] | None = None
+
+
+Write = Callable[[Callable[[Context], _Answer]], _Answer]
+
+
+def once(ticket: Ticket, work: Callable[[Context], T], write: Write) -> T:
+    """Have `write` run `work`, unless it has been. A repeat waits for one that is still running."""
+    try:
+        answer = write(partial(_settle, ticket, lambda ctx: _Answer(work(ctx))))
+    except ApiError as error:
+        if type(error) in (*SERVER_TROUBLE, IdempotencyKeyReused):
+            raise
+        # Or a server that gets to it late could make what the caller was told had failed.
+        refused = _Answer(refusal=_told(error))
+        if (answer := write(partial(_settle, ticket, lambda ctx: refused))) is refused:
+            raise
+    if answer.refusal:
+        raise ApiError.from_reply(*answer.refusal)
+    return cast(T, answer.result)
 
 
 def forget_some(ctx: Context) -> bool:
@@ -61,13 +73,32 @@ def forget_some(ctx: Context) -> bool:
     return ctx.tx.run(_FORGET, before=ctx.tx.seconds - KEPT_SECONDS).rowcount == _BATCH
 
 
-def _opened(sealed: bytes, cipher: AESGCM, ticket: Ticket) -> object:
+def _settle(ticket: Ticket, decide: Callable[[Context], _Answer], ctx: Context) -> _Answer:
+    id, cipher = ticket.derive("id").hex(), AESGCM(ticket.derive("seal"))
+    ctx.tx.lock(f"answer:{id}")
+    if sealed := ctx.tx.scalar(_FIND, id=id):
+        return _opened(base64.b64decode(sealed), cipher, ticket)
+    answer, nonce = decide(ctx), os.urandom(_NONCE_BYTES)
+    text = msgspec.json.encode(answer if type(answer.result) in _PLAIN else _not_kept())
+    sealed = base64.b64encode(nonce + cipher.encrypt(nonce, text, ticket.request)).decode()
+    ctx.tx.run(_INSERT, id=id, at=ctx.tx.seconds, sealed=sealed)
+    return answer
+
+
+def _opened(sealed: bytes, cipher: AESGCM, ticket: Ticket) -> _Answer:
     try:
         text = cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], ticket.request)
     except InvalidTag:
         raise IdempotencyKeyReused(
             "This Idempotency-Key was used for a different request. Give each its own."
         ) from None
-    if not text:
-        raise AlreadyDone("This request has been carried out already. Read what it changed.")
-    return msgspec.json.decode(text)
+    return msgspec.json.decode(text, type=_Answer)
+
+
+def _not_kept() -> _Answer:
+    done = AlreadyDone("This request has been carried out already. Read what it changed.")
+    return _Answer(refusal=_told(done))
+
+
+def _told(error: ApiError) -> tuple[int, str, str]:
+    return error.status, type(error).__name__, str(error)

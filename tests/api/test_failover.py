@@ -83,8 +83,16 @@ def test_a_key_is_for_one_callers_one_request(common):
     assert make("c", "other").error == (400, "IdempotencyKeyReused")
     assert make("c", "mine", common.token("blue")).body["network"]["id"] != first["network"]["id"]
     assert {make(key, "bad").status for key in ("", "a b", "é", "x" * 256)} == {400}
-    assert make("d", 5).status == 400
-    assert make("d", "mended").status == 201
+
+
+def test_what_was_refused_is_not_made_by_a_late_repeat(common):
+    fields = {"provider:segmentation_id": 150}
+    holder = common.network(**fields)
+    first = keyed(common, "d", "POST", "/v2.0/networks", {"network": fields})
+    assert first.error == (409, "VlanIdInUse")
+    common.api.delete("network", holder["id"])
+    assert keyed(common, "d", "POST", "/v2.0/networks", {"network": fields})[:2] == first[:2]
+    assert common.api.list("network", fields) == []
 
 
 def test_a_new_token_is_given_again_but_not_stored(common):
@@ -185,5 +193,7 @@ def test_a_frozen_server_is_left_and_does_nothing_twice_when_it_thaws(tmp_path, 
         )
         first.api.create("network", name="after")
         names = ["before", "frozen", "after"]
-        assert [name for _, name in receiver.until("network.created", "after")] == names
+        # It may have frozen between sending the first and noting that it had.
+        heard = [name for _, name in receiver.until("network.created", "after")]
+        assert heard in (names, ["before", *names])
         assert sorted(each["name"] for each in first.api.list("network")) == sorted(names)

@@ -14,15 +14,19 @@ from tests.support.protocol import report, said, watch
 from tests.support.servers import Cloud
 from tests.support.waiting import wait_for
 
-HOST = {"name": "h", "hypervisor": "a", "switch": "b", "vif_type": "tap"}
+HOST = {
+    "name": "h",
+    "hypervisor": "a",
+    "switch": "b",
+    "vif_type": "tap",
+    "uplinks": {"physnet1": "e"},
+}
 MIGRATION = "revision = '{}'\ndown_revision = {!r}\ndef upgrade(): pass\n"
 
 
 def test_an_older_agent_is_served_and_a_newer_one_is_told_why_not(common):
     def register(headers):
-        return common.http(
-            "PUT", "/v2.0/hosts/h", HOST | {"uplinks": {"physnet1": "e"}}, headers=headers
-        )
+        return common.http("PUT", "/v2.0/hosts/h", HOST, headers=headers)
 
     def shown():
         return common.api.list("agent")[0]["configurations"]["protocol"]

@@ -48,7 +48,7 @@ def making_ports(lab, network):
     def make():
         with Client(URLS, lab.token, patience=0.5) as client:
             for n in count():
-                if enough.wait(0.05):
+                if enough.wait(0.1):
                     return
                 bound = {"binding:host_id": lab.hosts[n % 2].name, "name": f"made {n}"}
                 with suppress(ServiceUnavailable):
