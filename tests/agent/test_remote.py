@@ -10,7 +10,7 @@ from quantum.errors import Conflict, VifPlugFailed
 from quantum.model.filters import link_local
 from tests.support.esx import Vsphere
 from tests.support.remote import RemoteAgent
-from tests.support.servers import Cloud, quantum
+from tests.support.servers import Cloud, quantum, same_store
 from tests.support.waiting import wait_for
 from tests.support.xen import XenPool
 from tests.support.xen_wire import PASSWORD
@@ -162,6 +162,20 @@ def test_every_host_of_the_token_is_served(site):
     for host in site.rig.hosts:
         assert site.shown("hypervisor", host) == site.rig.name
         assert "physnet1" in site.shown("uplinks", host)
+
+
+def test_it_serves_through_whichever_server_is_left(tmp_path):
+    with ExitStack() as stack:
+        rig, first = Xen(stack), stack.enter_context(Cloud(tmp_path / "first", "[server]"))
+        second = stack.enter_context(Cloud(tmp_path / "second", same_store(first, first.config)))
+        agent = RemoteAgent(tmp_path / "agent", first.api, rig.name, rig.hosts, rig.config())
+        agent.head = agent.head.replace(first.api.url, f"{first.api.url},\n  {second.api.url}")
+        stack.enter_context(agent)
+        for gone, left in ((first, second), (second, first)):
+            with gone.stopped():
+                site = Site(left, rig, agent)
+                network, vlan = site.network()
+                assert site.guest.link(site.plug(network)["mac_address"]) == (vlan, True)
 
 
 def test_one_call_plugs_and_one_leaves_nothing(site):
