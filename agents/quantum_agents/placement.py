@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from quantum.model.hoststate import HostNetwork, HostPort, Stray
-from quantum.model.resources import tap_name
+from quantum.model.resources import interface_tap, tap_name
 from quantum_agents.filters import filter_of
 from quantum_agents.switch import Device, Wiring
 
@@ -22,12 +22,14 @@ _SEGMENT_BRIDGE = re.compile(r"qb[0-9a-f]{12}")
 
 def port_clues(port: HostPort) -> set[Clue]:
     mac = port.mac_address.lower()
-    return {("id", port.id), ("name", tap_name(port.id)), ("mac", mac), ("mac", "fe" + mac[2:])}
+    clues = {("id", port.id), ("name", tap_name(port.id)), ("mac", mac), ("mac", "fe" + mac[2:])}
+    clues |= {("interface", port.interface_id), ("name", interface_tap(port.interface_id))}
+    return {clue for clue in clues if clue[1]}
 
 
 def device_clues(device: Device) -> set[Clue]:
     clues = {("id", device.iface_id), ("id", device.last_port), ("mac", device.mac_address)}
-    clues.add(("mac", device.heard_mac))
+    clues |= {("mac", device.heard_mac), ("interface", device.iface_id)}
     return {("name", device.name), *(clue for clue in clues if clue[1])}
 
 
@@ -133,7 +135,7 @@ def place(
         if device.attached or (PORT_TAP.fullmatch(device.name) and not device.barred):
             mac = device.heard_mac or device.mac_address
             placement.strays[device.name] = Stray(
-                device=device.name, mac_address=mac, reason=reason
+                device=device.name, mac_address=mac, reason=reason, interface_id=device.iface_id
             )
 
     for device in sorted(devices, key=lambda device: device.name):
@@ -171,8 +173,9 @@ def place(
             placement.refusals[port.id] = reason
         elif winner is None:
             placement.awaited.add(port.id)
+            name = interface_tap(port.interface_id) or tap_name(port.id)
             placement.refusals[port.id] = near_misses.get(port.id) or (
-                f"No device for this port is on the host yet. Plug one named {tap_name(port.id)}."
+                f"No device for this port is on the host yet. Plug one named {name}."
             )
         else:
             network = networks[port.segment_id]
@@ -198,6 +201,9 @@ def _undiverted(network: HostNetwork) -> tuple[str, ...]:
 
 def _matches(device: Device, ports: Index[HostPort]) -> set[str]:
     by_id = ports.having(("id", device.iface_id))
+    # Users choose interface ids, so one never takes a device from the port that has its MAC.
+    if not (by_id or device.last_port in ports.having(("mac", device.mac_address))):
+        by_id = ports.having(("interface", device.iface_id))
     by_name = ports.having(("name", device.name))
     if by_id:
         return by_id if by_id <= by_name else by_id | by_name

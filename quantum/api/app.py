@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Mapping
-from http import HTTPStatus
+from http.client import responses
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
@@ -14,8 +14,9 @@ from routes import Mapper
 from webob import Request
 
 from quantum.api import identity, openapi
-from quantum.api.exchange import BEGAN, WRITES, Endpoint, Exchange, Handler, Reply, Wait
+from quantum.api.exchange import BEGAN, WRITES, Encoded, Endpoint, Exchange, Handler, Reply, Wait
 from quantum.api.keystone import Keystone
+from quantum.api.v1 import routes as v1
 from quantum.api.v2 import (
     allocation,
     dhcp,
@@ -77,6 +78,7 @@ class App:
                 *tags.endpoints(),
                 *hosts.endpoints(),
                 *plugins.endpoints(service.setup.plugins),
+                *v1.endpoints(),
             ]
         )
         self._mapper = _mapper(self.endpoints)
@@ -90,18 +92,18 @@ class App:
             if self.keystone and self.keystone.is_needed(environ):
                 self.keystone.judge(environ)
             reply = self._answer(environ, request_id, headers)
-            body = b"" if reply.status == 204 else msgspec.json.encode(reply.body)
+            media_type, body = _encoded(reply)
             headers += reply.headers
         except Exception as error:
             reply = _refusal(error, request_id)
-            body = msgspec.json.encode(reply.body)
+            media_type, body = _encoded(reply)
         if self.keystone and reply.status == 401:
             headers.append(("www-authenticate", self.keystone.challenge))
         if body:
-            headers += [("content-type", "application/json"), ("content-length", str(len(body)))]
+            headers += [("content-type", media_type), ("content-length", str(len(body)))]
         method, path = environ["REQUEST_METHOD"], environ.get("PATH_INFO")
         log.debug("%s %s %r %d", request_id, method, path, reply.status)
-        start_response(f"{reply.status} {HTTPStatus(reply.status).phrase}", headers)
+        start_response(f"{reply.status} {responses.get(reply.status, 'Refused')}", headers)
         return [] if method == "HEAD" else [body]
 
     def _answer(
@@ -153,6 +155,13 @@ def _mapper(endpoints: Iterable[Endpoint]) -> Mapper:
         mapper.matchlist[-1].handlers = handlers
     mapper.create_regs([])
     return mapper
+
+
+def _encoded(reply: Reply) -> Encoded:
+    if isinstance(reply.body, Encoded):
+        return reply.body
+    content = b"" if reply.status == 204 else msgspec.json.encode(reply.body)
+    return Encoded("application/json", content)
 
 
 def _refusal(error: Exception, request_id: str) -> Reply:

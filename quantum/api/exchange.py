@@ -37,6 +37,13 @@ WRITES = "quantum.writes"
 """The environ key for a counter of the request's writes, which lasts through its waits."""
 
 
+class Encoded(NamedTuple):
+    """A reply's body that is to be sent as it is. Any other is sent as JSON."""
+
+    media_type: str
+    content: bytes
+
+
 class Reply(NamedTuple):
     status: int
     body: object = None
@@ -116,7 +123,7 @@ class Exchange:
 
     def json(self, kind: type[T]) -> T:
         """The body. Read it before the transaction begins, as a client may be slow to send it."""
-        raw = self._raw
+        raw = self.body
         if len(raw) > _CHEAP_BYTES:
             self._authenticate()
         try:
@@ -138,7 +145,7 @@ class Exchange:
         if not re.fullmatch(r"[!-~]{1,255}", key):
             raise HTTPBadRequest("An Idempotency-Key is 1 to 255 ASCII characters. Use a UUID.")
         line = repr((request.method, request.environ.get("PATH_INFO"), request.query_string))
-        digest = hashlib.sha256(line.encode() + self._raw).digest()
+        digest = hashlib.sha256(line.encode() + self.body).digest()
         # A token that Keystone vouched for has become a Caller by now.
         secret = self._token if isinstance(self._token, str) else repr(self._token)
         return answers.Ticket(secret, f"{key} {next(request.environ[WRITES])}", digest)
@@ -147,7 +154,7 @@ class Exchange:
         self.read(lambda ctx: None)
 
     @cached_property
-    def _raw(self) -> bytes:
+    def body(self) -> bytes:
         if (self.request.content_length or 0) > MAX_BODY_BYTES:
             raise too_large()
         try:

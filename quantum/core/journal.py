@@ -36,6 +36,7 @@ _TOLD: dict[type[Owned], tuple[str, ...]] = {
         *Endpoint.__struct_fields__,
         "host",
         "device_owner",
+        "interface_id",
         "port_security_enabled",
         "security_groups",
     ),

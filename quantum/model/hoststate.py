@@ -106,6 +106,8 @@ class HostPort(Endpoint, frozen=True, kw_only=True):
     """Of a service: this host is its network host, and is told of every port of the network."""
     divert_to: str = ""
     """Of a guest: the MAC that is to get its IPv4 frames for beyond its segment's subnets."""
+    interface_id: str = ""
+    """Of a guest: a device with this id is the port's, as is one with the port's own."""
     port_security_enabled: bool = False
     security_groups: tuple[str, ...] = ()
 
@@ -291,6 +293,8 @@ class Stray(Struct, frozen=True, kw_only=True):
     reason: str
     moved_from: str = ""
     """Another of this agent's hosts, to which this NIC's port is bound and which it has left."""
+    interface_id: str = ""
+    """The id that the device's maker gave it, in lower case."""
 
 
 class Lease(Struct, frozen=True, kw_only=True):

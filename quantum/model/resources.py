@@ -1,5 +1,6 @@
 """Networks, subnets and ports."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -115,6 +116,8 @@ class Port(Owned, frozen=True, kw_only=True):
     device_owner: str = ""
     vouched: bool = False
     """Whether an admin or a compute service set `device_id`. Only then is it an instance's id."""
+    interface_id: str = ""
+    """The interface that v1 has plugged into it, in lower case, if hosts are to wire that."""
     dns_name: str = ""
     dns_domain: str = ""
     """That of a named port's network. Only the API's answers are sure to have it."""
@@ -143,3 +146,8 @@ class Port(Owned, frozen=True, kw_only=True):
 def tap_name(port_id: str) -> str:
     """The name that Nova, libvirt's users and the agent all give a port's device."""
     return "tap" + port_id[:11]
+
+
+def interface_tap(interface_id: str) -> str:
+    """The same for a v1 interface. Empty unless its id starts as a UUID does."""
+    return tap_name(interface_id) if re.match(r"[0-9a-f]{8}-[0-9a-f]{2}", interface_id) else ""

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from quantum.model.resources import tap_name
 from quantum_agents.placement import Index, concerned, device_clues, place, port_clues, unusable
@@ -47,6 +48,21 @@ def test_a_device_is_known(known):
     assert list(placement.refusals) == [B.id]
     assert B_TAP in placement.refusals[B.id]
     assert not placement.strays
+
+
+@pytest.mark.parametrize(
+    ("seen", "owner"),
+    [
+        (device(iface_id=uuid(99)), B.id),
+        (device(tap_name(uuid(99))), B.id),
+        (device(iface_id=uuid(99), mac_address=A.mac_address, last_port=A.id), A.id),
+        (device(last_port=uuid(99)), None),
+        (device(), None),
+    ],
+)
+def test_an_attachment_names_a_device_that_is_no_other_ports(seen, owner):
+    placement = placed([A, replace(B, interface_id=uuid(99))], [seen])
+    assert owners(placement).get(seen.name) == owner
 
 
 @pytest.mark.parametrize(

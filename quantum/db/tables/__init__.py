@@ -4,7 +4,7 @@ from quantum.db.tables import allocation, pools, routing, security, servers, web
 from quantum.db.tables.access import tokens
 from quantum.db.tables.columns import metadata
 from quantum.db.tables.hosts import agents, bindings, carriers
-from quantum.db.tables.instances import vifs
+from quantum.db.tables.instances import interfaces, vifs
 from quantum.db.tables.log import change_head, changes, holds, listeners
 from quantum.db.tables.networking import addresses, free_ranges, networks, ports, segments, subnets
 from quantum.db.tables.quotas import quotas
@@ -19,6 +19,7 @@ __all__ = [
     "changes",
     "free_ranges",
     "holds",
+    "interfaces",
     "listeners",
     "metadata",
     "networks",

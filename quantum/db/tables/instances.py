@@ -39,3 +39,15 @@ seeds = Table(
     required("ssh_keys", JSON),
     required("user_data", LargeBinary),
 )
+
+# The ids that v1 has plugged, in lower case. quantum.core.attachments says why they are kept.
+interfaces = Table(
+    "interfaces",
+    metadata,
+    required("id", primary_key=True),
+    required("given"),
+    Column("device", String, index=True),
+    required("project_id"),
+    required("vouched", Boolean),
+    Column("port_id", String, ForeignKey("ports.id", ondelete="SET NULL"), unique=True),
+)

@@ -108,6 +108,7 @@ ports = Table(
     required("device_id", index=True),
     required("device_owner"),
     required("vouched", Boolean),
+    required("interface_id"),
     required("dns_name"),
     required("extra_dhcp_opts", JSON),
     required("preferred_gateway", Boolean),
