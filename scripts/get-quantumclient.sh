@@ -8,6 +8,8 @@ set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"
 
+VENV=$(realpath -m "${VENV:-$CHECKOUT/.venv}")
+
 python27() {
     local python
     for python in "${PYENV_ROOT:-$HOME/.pyenv}"/versions/2.7*/bin/python "$(command -v python2.7)"; do
@@ -24,8 +26,8 @@ install() {
     trap 'rm -rf "$work"' EXIT
     rm -rf "$target"
     # The last virtualenv that can make an environment for Python 2.
-    "$CHECKOUT/${VENV:-.venv}/bin/python" -m pip install -q --disable-pip-version-check --target "$work" virtualenv==20.21.1
-    PYTHONPATH=$work "$CHECKOUT/${VENV:-.venv}/bin/python" -m virtualenv -q --app-data "$work/data" -p "$python" "$target"
+    "$VENV/bin/python" -m pip install -q --disable-pip-version-check --target "$work" virtualenv==20.21.1
+    PYTHONPATH=$work "$VENV/bin/python" -m virtualenv -q --app-data "$work/data" -p "$python" "$target"
     "$target/bin/pip" install -q --no-python-version-warning --no-deps python-quantumclient==0.1.1
     touch "$target/installed"
 }

@@ -45,7 +45,9 @@ _ONE = _SOCKETS.where(ports.c.id == bindparam("id"), ports.c.network_id == bindp
 _ALIKE = select(interfaces).where(
     or_(interfaces.c.id == bindparam("id"), interfaces.c.device == bindparam("device"))
 )
-_PORTS_ALIKE = select(ports.c.id).where(ports.c.id > bindparam("low"), ports.c.id < bindparam("high"))
+_PORTS_ALIKE = select(ports.c.id).where(
+    ports.c.id > bindparam("low"), ports.c.id < bindparam("high")
+)
 _STRAYS = select(agents.c.host, agents.c.strays).order_by(agents.c.heard_at.desc())
 _INSERT = insert(interfaces)
 _DELETE = delete(interfaces).where(interfaces.c.id == bindparam("id"))

@@ -209,6 +209,7 @@ def test_an_agent_is_alive_while_it_reports_and_shows_what_it_finds(cloud):
         "mac_address": "fe:00:00:00:00:01",
         "reason": "No port has it.",
         "moved_from": "",
+        "interface_id": "",
     }
     report(cloud, "host1", strays=[stray], problems=["eth1 is missing."])
     report(cloud, "host1")

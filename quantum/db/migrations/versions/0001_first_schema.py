@@ -302,6 +302,7 @@ def upgrade() -> None:
         sa.Column("device_id", String, nullable=False),
         sa.Column("device_owner", String, nullable=False),
         sa.Column("vouched", sa.Boolean(), nullable=False),
+        sa.Column("interface_id", String, nullable=False),
         sa.Column("dns_name", String, nullable=False),
         sa.Column("extra_dhcp_opts", sa.JSON(), nullable=False),
         sa.Column("preferred_gateway", sa.Boolean(), nullable=False),
@@ -580,6 +581,21 @@ def upgrade() -> None:
         ["subnet_id", "turn", "low"],
         unique=False,
     )
+    op.create_table(
+        "interfaces",
+        sa.Column("id", String, nullable=False),
+        sa.Column("given", String, nullable=False),
+        sa.Column("device", String, nullable=True),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("vouched", sa.Boolean(), nullable=False),
+        sa.Column("port_id", String, nullable=True),
+        sa.ForeignKeyConstraint(
+            ["port_id"], ["ports.id"], name=op.f("fk_interfaces_port_id"), ondelete="SET NULL"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_interfaces")),
+        sa.UniqueConstraint("port_id", name=op.f("uq_interfaces_port_id")),
+    )
+    op.create_index(op.f("ix_interfaces_device"), "interfaces", ["device"], unique=False)
     op.create_table(
         "router_hosts",
         sa.Column("router_id", String, nullable=False),
