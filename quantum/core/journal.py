@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, select
 
 from quantum.core.context import Context
@@ -174,6 +174,15 @@ def _concerns_hosts(old: Owned | None, new: Owned | None) -> bool:
     return any(getattr(old, name) != getattr(new, name) for name in _TOLD.get(type(new), ()))
 
 
+def _associated(ctx: Context, *versions: Owned | None) -> tuple[Port, ...]:
+    was, now = (
+        (each.port_id, each.fixed_ip_address) if isinstance(each, FloatingIp) else (None, None)
+        for each in versions
+    )
+    ids = () if was == now else filter(None, {was[0], now[0]})
+    return tuple(records.ports_by_id(ctx.tx, ids).values())
+
+
 def _text(event: object) -> str:
     return msgspec.json.encode(event).decode()
 
@@ -190,6 +199,10 @@ def _log(
     ctx.tally.note(old, new)
     told, entry = _concerns_hosts(old, new), Entry()
     details: dict[str, Any] = {_EVENT_FIELD[type(record)]: record}
+    if old and new:
+        details["earlier"] = {k: was for k, was in asdict(old).items() if was != getattr(new, k)}
+    if isinstance(record, FloatingIp):
+        details["associated"] = _associated(ctx, old, new)
     if isinstance(record, Port):
         before = old if isinstance(old, Port) else None
         had = before.fixed_ips if before else ()

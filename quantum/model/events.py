@@ -1,6 +1,6 @@
 """What listeners hear. The change log stores these, so a field's name is a stored format."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -22,6 +22,10 @@ class Change(_Event, frozen=True, kw_only=True):
     action: Literal["created", "updated", "deleted"]
     new_addresses: tuple[FixedIp, ...] = ()
     """Those that this change gave a port."""
+    earlier: dict[str, Any] = {}
+    """What each field that this update changed was before, as plain JSON."""
+    associated: tuple[Port, ...] = ()
+    """The ports that this change gave a floating IP to, or took it from."""
     network: Network | None = None
     subnet: Subnet | None = None
     port: Port | None = None
