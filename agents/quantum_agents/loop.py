@@ -16,6 +16,7 @@ from quantum.client import Client
 from quantum.model import Host
 from quantum.model.hoststate import HostState, HostUpdate, Order
 from quantum.vif import VifDriver
+from quantum_agents.inquiry import Inquirer
 from quantum_agents.orders import Runner
 from quantum_agents.reconciler import Reconciler
 from quantum_agents.server import Reporter, Watcher
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 AUDIT_SECONDS = (
     5  # Each audit runs a program or two, which at this pace costs about 0.2% of a core.
 )
+_FRESH_SECONDS = 1  # A question brings the next audit forward, unless the last is so recent.
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.02, 0.5
 _STEPS_BETWEEN_REPORTS = 5  # More than one change takes, so only a storm is reported half-way.
 
@@ -59,18 +61,20 @@ class Agent:
             failed=lambda: self._post(self._note_try),
         )
         self._services = Services()
-        self._services.members = services(
-            Surroundings(
-                host=host.name,
-                folder=store.path.parent,
-                client=client,
-                leg_fault=self._services.leg_fault,
-                tell=self._reporter.tell_news,
-                in_touch=lambda: self._watcher.in_touch,
-                wake=partial(self._post, lambda: None),
-            )
+        around = Surroundings(
+            host=host.name,
+            folder=store.path.parent,
+            client=client,
+            leg_fault=self._services.leg_fault,
+            tell=self._reporter.tell_news,
+            in_touch=lambda: self._watcher.in_touch,
+            wake=partial(self._post, lambda: None),
         )
         self._reconciler = Reconciler(switch, self._services)
+        serving = services(around)
+        self._inquirer = Inquirer(around, host, self._reconciler, serving)
+        self._services.members = [*serving, self._inquirer]
+        self._next_audit = 0.0
         self._runner = Runner(drivers, self._reporter.tell_outcome)
         self._orders: tuple[Order, ...] | None = None
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -89,13 +93,13 @@ class Agent:
         for task in (self._watcher.run, self._reporter.run):
             threading.Thread(target=self._supervise, args=[task], daemon=True).start()
 
-        next_audit = time.monotonic() + AUDIT_SECONDS
+        self._next_audit = time.monotonic() + AUDIT_SECONDS
         pause = _FIRST_RETRY_SECONDS
         while True:
             self._take_calls()
             try:
-                if time.monotonic() >= next_audit:
-                    next_audit = time.monotonic() + AUDIT_SECONDS
+                if time.monotonic() >= self._next_audit:
+                    self._next_audit = time.monotonic() + AUDIT_SECONDS
                     self._reconciler.audit()
                 busy = all(self._reconciler.step() for _ in range(_STEPS_BETWEEN_REPORTS))
                 pause = _FIRST_RETRY_SECONDS
@@ -105,7 +109,7 @@ class Agent:
                 if self._ready and self._server_tried:
                     self._ready()
                     self._ready = None
-                self._switch.wait(self._doorbell, max(0, next_audit - time.monotonic()))
+                self._switch.wait(self._doorbell, max(0, self._next_audit - time.monotonic()))
             except SwitchUnavailable as error:
                 self._publish(str(error))
                 time.sleep(pause)
@@ -120,10 +124,14 @@ class Agent:
             log.info("The host's problems are over.")
         self._problems = problems
         self._reporter.tell(replace(self._reconciler.report(), problems=problems))
+        self._inquirer.look(outage)
         if self._orders is not None:
             self._runner.want(self._orders, {} if outage else self._reconciler.statuses)
 
     def _hear(self, state: HostState, update: HostUpdate) -> None:
+        asked = self._inquirer.ask(state, update.questions)
+        if asked and self._next_audit - time.monotonic() < AUDIT_SECONDS - _FRESH_SECONDS:
+            self._next_audit = 0
         self._reconciler.want(state, update)
         self._orders = update.orders
         self._note_try()

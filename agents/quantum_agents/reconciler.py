@@ -1,12 +1,14 @@
 """Keeps a switch and the services in step with the wanted state, and says what came of it."""
 
 import logging
+import time
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from quantum.model.filters import MemberKey
 from quantum.model.hoststate import HostPort, HostState, HostUpdate, PortReport, Report, Stray
+from quantum_agents import repairs
 from quantum_agents.placement import (
     Clue,
     Index,
@@ -19,7 +21,7 @@ from quantum_agents.placement import (
 )
 from quantum_agents.service import LEG_NAME, delta
 from quantum_agents.services import Services
-from quantum_agents.switch import Fabric, Outcome, Plan, Switch
+from quantum_agents.switch import Device, Fabric, Outcome, Plan, Switch
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,10 @@ class Reconciler:
         self._networks_dirty = False
         self._unsettled: set[str] = set()
         """Devices that failed, or are on their way."""
+        self._failures: dict[str, str] = {}
         self._overdue: set[str] = set()
+        self._rewired: dict[str, float] = {}
+        """When each port's device was last found other than it had been left."""
 
         self._arriving: set[str] = set()
         """Ports that have been inactive here, and have not been announced since."""
@@ -146,6 +151,22 @@ class Reconciler:
     def problems(self) -> tuple[str, ...]:
         return (*self._fabric.problems, *self._left_open.values(), *self._services.problems)
 
+    def placement_of(self, port_id: str) -> tuple[Placement, list[Device]]:
+        """And the devices that might be the port's."""
+        ports, devices = concerned([("id", port_id)], self._ports, self._devices)
+        networks = self._state.networks if self._state else {}
+        return place(ports, devices, networks, self._unusable, self._invited), devices
+
+    def failure_of(self, device: str) -> str | None:
+        """Of one that is to be wired: empty if it is, and None while it is on its way."""
+        return self._failures.get(device, None if device in self._unsettled else "")
+
+    def fault_of(self, segment_id: str) -> str:
+        return self._unusable.get(segment_id) or self._fabric.faults.get(segment_id, "")
+
+    def has_rewired(self, port_id: str) -> bool:
+        return port_id in self._rewired and repairs.is_recent(self._rewired[port_id])
+
     def _apply(self, state: HostState) -> None:
         networks = None
         if self._networks_dirty:
@@ -180,6 +201,9 @@ class Reconciler:
         self._overdue &= self._unsettled
         for name in names:
             self._left_open.pop(name, None)
+            self._failures.pop(name, None)
+            if name in outcome.failures:
+                self._failures[name] = outcome.failures[name]
             if name in outcome.failures and name not in placement.wirings:
                 self._left_open[name] = outcome.failures[name]
             known = self._strays.pop(name, None)
@@ -203,7 +227,9 @@ class Reconciler:
 
         reasons = {id: f"{why} {fault_of(id)}".rstrip() for id, why in placement.refusals.items()}
         for name, wiring in placement.wirings.items():
-            fault = fault_of(wiring.port_id)
+            fault, last = fault_of(wiring.port_id), self._wiring.get(wiring.port_id)
+            if last and last.wired and name not in outcome.wired:
+                self._rewired[wiring.port_id] = time.monotonic()
             if fault or name in outcome.wired or name in outcome.failures:
                 reasons[wiring.port_id] = fault or outcome.failures.get(name, "")
             elif name in self._overdue:
@@ -249,6 +275,7 @@ class Reconciler:
             if port is None:
                 self._wiring.pop(id, None)
                 self._statuses.pop(id, None)
+                self._rewired.pop(id, None)
                 self._arriving.discard(id)
             elif not port.active:
                 self._arriving.add(id)

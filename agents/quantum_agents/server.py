@@ -30,6 +30,7 @@ from quantum.model.hoststate import (
     Report,
     Stray,
 )
+from quantum.model.questions import Answer
 from quantum_agents.store import Store
 
 log = logging.getLogger(__name__)
@@ -87,6 +88,7 @@ class Reporter:
         self._leases: dict[str, tuple[Lease, float]] = {}
         self._routers: dict[str, RouterReport] = {}
         self._surrenders: dict[str, Surrender] = {}
+        self._answers: dict[str, Answer] = {}
         self._released: tuple[str, ...] = ()
         self._strays: tuple[Stray, ...] | None = None
         self._problems: tuple[str, ...] = ()
@@ -133,13 +135,15 @@ class Reporter:
             self._due = True
             self._wakeup.notify()
 
-    def tell_news(self, news: Lease | RouterReport | Surrender) -> None:
+    def tell_news(self, news: Lease | RouterReport | Surrender | Answer) -> None:
         """The latest of each port, or router, is kept until the server has it."""
         with self._wakeup:
             if isinstance(news, Lease):
                 self._leases[news.port_id] = news, time.monotonic()
             elif isinstance(news, Surrender):
                 self._surrenders[news.floating_ip_id] = news
+            elif isinstance(news, Answer):
+                self._answers[news.question_id] = news
             else:
                 self._routers[news.router_id] = self._told_routers[news.router_id] = news
             self._due = True
@@ -169,6 +173,7 @@ class Reporter:
             leases = dict(islice(self._leases.items(), MAX_REPORT_ITEMS))
             routers = dict(islice(self._routers.items(), MAX_REPORT_ITEMS))
             surrenders = dict(islice(self._surrenders.items(), MAX_REPORT_ITEMS))
+            answers = dict(islice(self._answers.items(), _MAX_OUTCOMES))
             released, strays, problems = self._released, self._strays, self._problems
         # A VLAN is given up only once no reboot could bring it back from the saved state.
         saved = self._store.flush()
@@ -182,6 +187,7 @@ class Reporter:
             ),
             routers=tuple(routers.values()),
             surrenders=tuple(surrenders.values()),
+            answers=tuple(answers.values()),
             released=released[:MAX_REPORT_ITEMS] if saved else (),
             strays=strays and strays[:MAX_REPORT_ITEMS],
             problems=problems[:MAX_REPORT_ITEMS],
@@ -206,6 +212,7 @@ class Reporter:
             self._drop_sent(self._leases, leases)
             self._drop_sent(self._routers, routers)
             self._drop_sent(self._surrenders, surrenders)
+            self._drop_sent(self._answers, answers)
 
     def _keep_pace(self, receipt: Receipt) -> None:
         self._heartbeat_seconds = receipt.heartbeat_seconds
@@ -275,8 +282,8 @@ class Watcher:
         named = update.names_anything
         if before is None or update.complete or named or state.releases != before.releases:
             # An order is not saved: by the next start it may have been withdrawn.
-            self._store.record(state, replace(update, orders=()))
-        elif update.orders == self._orders:
+            self._store.record(state, replace(update, orders=(), questions=()))
+        elif update.orders == self._orders and not update.questions:
             return
         self._orders = update.orders
         self._heard(state, update)

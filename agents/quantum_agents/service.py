@@ -16,6 +16,7 @@ from quantum.client import Client
 from quantum.model.filters import MemberKey
 from quantum.model.hostrouter import RouterReport, Surrender
 from quantum.model.hoststate import HostPort, HostState, Lease
+from quantum.model.questions import Answer
 
 LEG_NAME = re.compile(r"ql[0-9a-f]{12}")
 
@@ -54,7 +55,7 @@ class Surroundings:
     """For other threads alone, as the server may be slow or away."""
     leg_fault: Callable[[str], str | None]
     """Empty if the leg is wired and its segment works, else why not. None while on its way."""
-    tell: Callable[[Lease | RouterReport | Surrender], None]
+    tell: Callable[[Lease | RouterReport | Surrender | Answer], None]
     """Sends news to the server, whenever that can be done. Any thread may call it."""
     in_touch: Callable[[], bool]
     """Whether the last request for the host's state was answered."""

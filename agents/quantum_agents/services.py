@@ -26,10 +26,13 @@ class Services:
     def want(self, state: HostState, delta: Delta) -> None:
         for service in self.members:
             service.want(state, delta)
+        self._gather_legs()
+        self.mark_legs_on(delta.networks)
+
+    def _gather_legs(self) -> None:
         legs = {name: leg for service in self.members for name, leg in service.legs.items()}
         self.dirty_legs.update(name for name, _ in legs.items() ^ self._legs.items())
         self._legs = legs
-        self.mark_legs_on(delta.networks)
 
     def step(self) -> bool:
         worked = [service.step() for service in self.members]
@@ -38,6 +41,7 @@ class Services:
     def audit(self) -> None:
         for service in self.members:
             service.audit()
+        self._gather_legs()
         self.dirty_legs.update(name for name in self._legs if self._faults.get(name) != "")
 
     def verdict(self, port: HostPort) -> str | None:

@@ -75,6 +75,18 @@ def names(prefix: str) -> list[str]:
     return sorted(path.name for path in _FOLDER.glob(f"{prefix}*"))
 
 
+@contextmanager
+def nameless() -> Iterator[str]:
+    """Put this thread in a new namespace. Gives a path by which programs can name the old one."""
+    with Path("/proc/thread-self/ns/net").open("rb") as home:
+        if _libc.unshare(_CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        try:
+            yield f"/proc/{os.getpid()}/fd/{home.fileno()}"
+        finally:
+            _setns(home.fileno())
+
+
 class Space:
     """Its owner keeps one, which remembers what was applied. Any other only enters."""
 

@@ -20,6 +20,7 @@ from quantum.api.v1 import routes as v1
 from quantum.api.v2 import (
     allocation,
     dhcp,
+    diagnoses,
     discovery,
     hosts,
     metadata,
@@ -63,7 +64,17 @@ class App:
     def __init__(self, service: Service, keystone: Keystone | None = None) -> None:
         self.service = service
         self.keystone = keystone
-        areas = (allocation, dhcp, metadata, quotas, routers, security, topology, webhooks)
+        areas = (
+            allocation,
+            dhcp,
+            diagnoses,
+            metadata,
+            quotas,
+            routers,
+            security,
+            topology,
+            webhooks,
+        )
         added = [each for area in areas for each in area.EXTENSIONS]
         added += openapi.EXTENSIONS
         added += plugins.extensions(service.setup.plugins)

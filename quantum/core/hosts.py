@@ -23,6 +23,7 @@ from quantum.core.access import AGENT, HOST_ROLES
 from quantum.core.context import Context
 from quantum.core.journal import Interest
 from quantum.core.kinds import Dictionary, Ip, ListOf, Text, Word
+from quantum.core.why import questions
 from quantum.db import tables
 from quantum.db.transaction import AnyRow
 from quantum.errors import AgentNotFound, HTTPBadRequest
@@ -103,7 +104,7 @@ def watch(ctx: Context, host: str, cursor: str) -> tuple[HostUpdate, Interest | 
 def take_report(ctx: Context, host: str, report: Report) -> Receipt:
     ctx.caller.require_host(host, AGENT)
     lists = (report.ports, report.released, report.outcomes, report.leases, report.routers)
-    if max(map(len, (*lists, report.surrenders))) > MAX_REPORT_ITEMS:
+    if max(map(len, (*lists, report.surrenders, report.answers))) > MAX_REPORT_ITEMS:
         raise HTTPBadRequest(f"A report's list is over {MAX_REPORT_ITEMS} long. Send it in parts.")
     if not 0 <= report.number < 2**62:
         raise HTTPBadRequest("A report's number is out of range. Go on from the receipt's.")
@@ -132,6 +133,7 @@ def take_report(ctx: Context, host: str, report: Report) -> Receipt:
     leases.note(ctx, host, report.leases)
     if report.routers or report.surrenders:
         routing.observe(ctx, host, report.routers, report.surrenders)
+    questions.take(ctx, host, report.answers)
     news = network_hosts.heard(ctx, agent)
     if report.number:
         news["last_report"] = report.number

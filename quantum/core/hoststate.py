@@ -12,6 +12,7 @@ from quantum.core import carriers, dhcp, dhcp_fields, journal, orders, routing
 from quantum.core.context import Context
 from quantum.core.journal import Interest
 from quantum.core.security import hoststate as security
+from quantum.core.why import questions
 from quantum.db import changelog, records, tables
 from quantum.db.transaction import AnyRow, Rows
 from quantum.model import Segment, Subnet
@@ -60,11 +61,11 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
     named = carried if agent.runs_services else set()
     central = {row.segment_id for row in ctx.tx.all(_CENTRAL, host=host)} if named else ()
     whole = named & {r.network_id for r in segments if r.id in central or not r.physical_network}
-    own = journal.host_topic(host)
+    own, asked = journal.host_topic(host), questions.topic(host)
     filters = agent.registration["port_filter"]
     groups = security.used_on(ctx, host) if filters else {}
     of_networks = {*map(journal.network_topic, carried), *map(journal.peers_topic, whole)}
-    topics = frozenset({own, *of_networks, *security.topics(groups)})
+    topics = frozenset({own, asked, *of_networks, *security.topics(groups)})
 
     touched = () if position is None else changelog.touched(ctx.tx, topics, position)
     renewed = {row.network_id for row in touched if row.network_id and not row.port_id}
@@ -86,6 +87,7 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
     ]
     wanted_routers = None if position is None else router_ids
     routers = () if wanted_routers == set() else routing.on_host(ctx, host, wanted_routers)
+    questioned = position is None or any(row.topic == asked for row in touched)
     answer = HostUpdate(
         cursor=f"{issued_to}.{mark}.{head}",
         complete=position is None,
@@ -99,10 +101,12 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
         removed_routers=tuple(router_ids - {router.id for router in routers}),
         releases=carriers.releases(ctx.tx, host),
         orders=orders.open_on(ctx, host),
+        questions=questions.open_on(ctx, host) if questioned else (),
     )
     if filters:
         answer = security.add_to(ctx, answer, host, groups, touched)
-    return answer, None if answer.complete or answer.names_anything else Interest(topics, head)
+    news = answer.complete or answer.names_anything or answer.questions
+    return answer, None if news else Interest(topics, head)
 
 
 def _settings_digest(ctx: Context) -> int:

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from quantum.model.binding import HostBridge, Vif
 from quantum.model.filters import Group, Member, MemberKey, Members
 from quantum.model.hostrouter import HostRouter, RouterReport, Surrender
+from quantum.model.questions import Answer, Question
 from quantum.model.resources import AddressPair, DhcpOption, FixedIp, HostRoute, Segment
 
 PROTOCOL = 2
@@ -181,6 +182,8 @@ class HostUpdate(Struct, frozen=True, kw_only=True):
     """Always every release that is still unconfirmed."""
     orders: tuple[Order, ...] = ()
     """Always every open order, oldest first. One instance's must be carried out in this order."""
+    questions: tuple[Question, ...] = ()
+    """Those that are unanswered, whenever there is a new one."""
     groups: tuple[Group, ...] = ()
     """Security groups that this host's ports are in."""
     removed_groups: tuple[str, ...] = ()
@@ -322,6 +325,7 @@ class Report(Struct, frozen=True, kw_only=True):
     leases: tuple[Lease, ...] = ()
     routers: tuple[RouterReport, ...] = ()
     surrenders: tuple[Surrender, ...] = ()
+    answers: tuple[Answer, ...] = ()
     strays: tuple[Stray, ...] | None = None
     """All of them, replacing the last list; None leaves that list as it is."""
     problems: tuple[str, ...] | None = None

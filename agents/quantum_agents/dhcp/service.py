@@ -1,6 +1,5 @@
 """Decides whom this host serves on each segment, and keeps a site for each that has anyone."""
 
-import logging
 import threading
 import time
 from collections import defaultdict
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from quantum.model.hoststate import HostNetwork, HostPort, HostState, Peer
+from quantum_agents import repairs
 from quantum_agents.daemons import DaemonFailed
 from quantum_agents.dhcp.relay import Relay
 from quantum_agents.dhcp.scope import Scope
@@ -16,8 +16,6 @@ from quantum_agents.dhcp.settings import DhcpSettings
 from quantum_agents.dhcp.site import Duty, Site, left_over, leg_of
 from quantum_agents.service import Delta, Leg, Service, Surroundings
 from quantum_agents.spaces import SpaceError
-
-log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25  # Each look at the lease files is one `stat` for each segment.
 _NO_NETWORK_HOST = (
@@ -105,7 +103,7 @@ class Dhcp(Service):
         self._dirty.update(dict.fromkeys(self._faults))
         for id, site in self._sites.items():
             if id not in self._dirty and (damage := site.damage()):
-                log.warning("Mending %s: %s.", site.space.name, damage)
+                repairs.log.warning("Mending %s: %s.", site.space.name, damage)
                 self._dirty[id] = None
 
     def verdict(self, port: HostPort) -> str | None:

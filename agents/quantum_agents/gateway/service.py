@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from quantum.model.hostrouter import HostRouter, RouterReport, Surrender
 from quantum.model.hoststate import HostPort, HostState
-from quantum_agents import spaces
+from quantum_agents import repairs, spaces
 from quantum_agents.gateway import plans
 from quantum_agents.gateway.attachments import (
     Attachment,
@@ -150,6 +150,10 @@ class Gateways(Service):
     def problems(self) -> tuple[str, ...]:
         return tuple(filter(None, (each.fault for each in self._installations.values())))
 
+    def standing(self, router: HostRouter) -> RouterReport | None:
+        """What it would report now. None if it is too soon to say."""
+        return self._judge(router)
+
     def _changed(self, delta: Delta) -> set[str]:
         """The routers and edges that a change concerns, but for their guests."""
         states = (delta.before, self._state)
@@ -228,7 +232,7 @@ class Gateways(Service):
 
     def _build(self, name: str, installation: Installation) -> None:
         if damage := installation.damage():
-            log.warning("Repairing the namespace %s: %s.", name, damage)
+            repairs.log.warning("Repairing the namespace %s: %s.", name, damage)
         quietly = name in (self._remembered or ())
         if router := self._router(name):
             self._build_router(router, installation, quietly)

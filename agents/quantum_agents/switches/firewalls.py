@@ -4,13 +4,16 @@ No rule of the agent's can override another table's drop, so it can only say so.
 """
 
 import json
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from quantum.model.questions import Chain
 from quantum_agents.switch import SwitchUnavailable
 from quantum_agents.switches import programs
+from quantum_agents.switches.shield import PORT_GROUP
 
 _FAMILIES = {"iptables": ("ip", "inet"), "ip6tables": ("ip6", "inet")}
 _LEGACY = {"iptables": "ip_tables_names", "ip6tables": "ip6_tables_names"}
@@ -34,14 +37,67 @@ class Firewalls:
         self.changed |= before != self._found
 
 
-def _obstacles(bridges: Collection[str], hooked: bool) -> list[str]:
-    tools = [
+def bridging(bridge: str, *, hooked: bool) -> list[Chain]:
+    """The chains of other programs that see what crosses a bridge, and do not accept all of it."""
+    tools = _tools(hooked)
+    families = {"bridge", *(family for tool in tools for family in _FAMILIES[tool])}
+    found = []
+    for chain, rules in _foreign_chains(families):
+        family, table, name = place = chain["family"], chain["table"], chain["name"]
+        if bridge in set(map(_passed, rules)):
+            continue
+        command: tuple[str, ...] = ("nft", "insert", "rule", *place, "iifname", bridge, "accept")
+        if family == "bridge":
+            command = ("nft", "insert", "rule", *place, "iifgroup", str(PORT_GROUP), "accept")
+        elif family != "inet" and (table, name) == ("filter", "FORWARD"):
+            # iptables cannot list a table that `nft` has changed.
+            tool = "iptables" if family == "ip" else "ip6tables"
+            command = _accepting(tool, bridge) if shutil.which(programs.path(tool)) else command
+        found.append(_described(chain, command))
+    for tool in tools:
+        for name, passed in _legacy_chain(tool):
+            if bridge not in passed:
+                command = _accepting(f"{tool}-legacy", bridge)
+                found.append(Chain(name=f"chain {name}", drops=True, command=command))
+    return found
+
+
+def forwarding() -> list[Chain]:
+    """Those in a namespace that is the agent's alone."""
+    return [
+        _described(chain, ("nft", "delete", "table", chain["family"], chain["table"]))
+        for chain, _ in _foreign_chains({"ip", "ip6", "inet"})
+    ]
+
+
+def _foreign_chains(families: Collection[str]) -> Iterator[tuple[Any, list[Any]]]:
+    for chain in _listed("chain", "chains"):
+        family, table = chain["family"], chain["table"]
+        foreign = family in families and not table.startswith("quantum_")
+        if foreign and chain.get("hook") == "forward":
+            yield chain, _listed("rule", "table", family, table)
+
+
+def _described(chain: Any, command: tuple[str, ...]) -> Chain:
+    name = f"chain {chain['name']} of table {chain['family']} {chain['table']}"
+    return Chain(name=name, drops=chain.get("policy") == "drop", command=command)
+
+
+def _accepting(tool: str, bridge: str) -> tuple[str, ...]:
+    return tool, "-I", "FORWARD", "-i", bridge.replace("*", "+"), "-j", "ACCEPT"
+
+
+def _tools(hooked: bool) -> list[str]:
+    return [
         tool
         for tool in _FAMILIES
         if hooked or _read(f"/proc/sys/net/bridge/bridge-nf-call-{tool}") == ["1"]
     ]
+
+
+def _obstacles(bridges: Collection[str], hooked: bool) -> list[str]:
     found = {}
-    for tool in tools if bridges else ():
+    for tool in _tools(hooked) if bridges else ():
         for chain, passed in (*_nft_chains(tool), *_legacy_chain(tool)):
             if blocked := sorted(name for name in bridges if name not in passed):
                 unhook = f"Run `sysctl net.bridge.bridge-nf-call-{tool}=0`, or have"

@@ -1,15 +1,13 @@
 """An nftables table that is changed by its differences, most often only to its sets' members."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from quantum_agents import repairs
 from quantum_agents.switch import SwitchUnavailable
 from quantum_agents.switches import programs
-
-log = logging.getLogger(__name__)
 
 Element = tuple[str, str]
 """The name of a set or a map, and a member as `nft` reads it."""
@@ -111,7 +109,7 @@ class Table:
             self._rules = None
 
     def _note_damage(self) -> None:
-        log.warning("Something changed the nftables table %s. Restoring it.", self._name)
+        repairs.log.warning("Something changed the nftables table %s. Restoring it.", self._name)
 
     def _deletion(self) -> str:
         return f"table {self._name}\ndelete table {self._name}\n"

@@ -16,7 +16,7 @@ from quantum_agents.switches.nftables import Table
 from quantum_agents.switches.shield import PORT_GROUP
 
 PORT = 4789
-_OVERHEAD = {4: 50, 6: 70}
+OVERHEAD = {4: 50, 6: 70}
 _NO_VXLAN = "This kernel has no VXLAN devices. Run `modprobe vxlan`."
 _VNI = "@th,96,24"
 _RULES = f"""
@@ -187,7 +187,7 @@ class Tunnels:
             return "This host has no end for tunnels. Set [agent] tunnel_address."
         if underlay is None:
             return self._no_address()
-        if (needed := network.mtu + _OVERHEAD[self._version]) > underlay.mtu:
+        if (needed := network.mtu + OVERHEAD[self._version]) > underlay.mtu:
             return (
                 f"The network's MTU, {network.mtu}, needs {needed} in a tunnel, which is above the "
                 f"{underlay.mtu} of {underlay.name}. Raise that device's, or lower the network's."

@@ -1,6 +1,6 @@
 """The schema as it is today. A change here needs a migration; a test compares the two."""
 
-from quantum.db.tables import allocation, pools, routing, security, servers, webhooks
+from quantum.db.tables import allocation, pools, questions, routing, security, servers, webhooks
 from quantum.db.tables.access import tokens
 from quantum.db.tables.columns import metadata
 from quantum.db.tables.hosts import agents, bindings, carriers
@@ -25,6 +25,7 @@ __all__ = [
     "networks",
     "pools",
     "ports",
+    "questions",
     "quotas",
     "routing",
     "security",

@@ -1,17 +1,15 @@
 """Talks OpenFlow to one bridge."""
 
-import logging
 import socket
 import struct
 import time
 from collections import Counter
 from pathlib import Path
 
+from quantum_agents import repairs
 from quantum_agents.switches import programs
 from quantum_agents.switches.ovs.layout import Layout
 from quantum_agents.switches.ovs.tables import TRANSIENT, Flows
-
-log = logging.getLogger(__name__)
 
 _OPTIONS = ("--protocols=OpenFlow14", "--no-names")
 _NO_DAMAGE = tuple(f"-table={table} " for table in TRANSIENT)
@@ -90,7 +88,7 @@ class OpenFlow:
             return
         in_step, self.in_step = self.in_step, False
         if in_step and (flow := self._difference(layout)):
-            log.warning(
+            repairs.log.warning(
                 "Something changed the flows of %s. Restoring them: %s", self._path.stem, flow
             )
         else:

@@ -1,0 +1,160 @@
+"""The probes. Each sends a few frames, at most so often, and for no longer than it is told."""
+
+import hashlib
+import struct
+import time
+from collections.abc import Iterator
+from ipaddress import IPv4Address, ip_address, ip_network
+from typing import NamedTuple
+
+from quantum.model.filters import TCP, UDP
+from quantum.model.questions import Knock
+from quantum.model.verdicts import DHCP_CLIENT, DHCP_SERVER
+from quantum_agents.inquiry import packets
+from quantum_agents.inquiry.lines import Heard, Line
+from quantum_agents.inquiry.packets import Address, Ip
+
+_ROUND_SECONDS = 0.05
+_AGAIN_SECONDS = 0.25  # For what a guest or a router must answer.
+_MOST_ROUNDS = 40
+_SWEPT_PREFIX = 24
+
+_EXPERIMENT, _EXPERIMENT_OVER_IP = 0x88B5, 253  # Both are set aside for such use.
+_DUMMY = IPv4Address("192.0.0.8")  # For a sender that has no address: RFC 7600.
+_HELLO = struct.Struct("!HH?")  # Its own size; the largest, and whether any IP, that has come.
+_SMALL = 64
+
+
+class Crossed(NamedTuple):
+    largest: int
+    ip: bool
+    began: float
+    ended: float
+
+
+class Knocked(NamedTuple):
+    delivered: bool
+    reply: str
+    sought: str
+
+
+def mac_of(*words: str) -> bytes:
+    """A locally administered MAC that anyone who knows the words can work out."""
+    return b"\x02" + hashlib.blake2b(" ".join(words).encode(), digest_size=5).digest()
+
+
+def neighbour(
+    line: Line, address: Address, mac: bytes, seconds: float, own: Address | None = None
+) -> bool:
+    for pause in _rounds(seconds, _AGAIN_SECONDS):
+        line.send(packets.who_has(address, mac, own=own))
+        if any(word.own == address for word in _words(line.hear(pause))):
+            return True
+    return False
+
+
+def addresses(
+    tap: Line, guest_mac: bytes, address: Address, mac: bytes, seconds: float
+) -> set[Address]:
+    """Those that a guest owns up to. It is asked for the others near its own only if it must be.
+
+    The questions go straight to its device, so no one else hears them.
+    """
+    heard: set[Address] = set()
+    for number, pause in enumerate(_rounds(seconds, _AGAIN_SECONDS)):
+        tap.send(packets.who_has(address, mac, guest_mac))
+        if number == 1 and address.version == 4:
+            near = ip_network((address, _SWEPT_PREFIX), strict=False)
+            tap.send(*(packets.who_has(other, mac, guest_mac) for other in near))
+        for _, own, _ in _words(tap.hear(pause)):
+            if own == address:
+                return {address}
+            if own.version == address.version and not (own.is_unspecified or own.is_link_local):
+                heard.add(own)
+        if heard and number > 1:
+            break
+    return heard
+
+
+def switched(leg: Line, tap: Line, guest_mac: bytes, mac: bytes, seconds: float) -> bool:
+    """Whether IP crosses the switch to a guest's device, whatever its security groups are.
+
+    Every filter passes DHCP's answers. This one is empty, and for an address that no guest has.
+    """
+    body = packets.opening(UDP, 4, DHCP_SERVER[4], DHCP_CLIENT[4])
+    frame = packets.ip_frame(guest_mac, mac, Ip(_DUMMY, _DUMMY, UDP, body), hops=1)
+    for pause in _rounds(seconds, _ROUND_SECONDS):
+        leg.send(frame)
+        if any(outgoing and data.startswith(frame) for data, outgoing in tap.hear(pause)):
+            return True
+    return False
+
+
+def knock(
+    leg: Line,
+    tap: Line,
+    probe: Knock,
+    guest: tuple[bytes, Address],
+    own: tuple[bytes, int],
+    seconds: float,
+) -> Knocked:
+    """Send a first packet by the switch, and watch the guest's device. `own` is MAC and port."""
+    (guest_mac, address), (mac, own_port) = guest, own
+    body = packets.opening(probe.protocol, address.version, own_port, probe.port)
+    sent = Ip(ip_address(probe.source), address, probe.protocol, body)
+    delivered, reply, sought = False, "", ""
+    for pause in _rounds(seconds, _AGAIN_SECONDS):
+        leg.send(packets.ip_frame(guest_mac, mac, sent))
+        for data, outgoing in tap.hear(pause):
+            packet, word = packets.as_ip(data), packets.as_word(data)
+            if outgoing:
+                delivered |= bool(packet and packets.is_same(packet, sent))
+            elif word:
+                sought = str(word.sought or sought)
+            elif packet and (reply := packets.reply_to(sent, packet)):
+                break
+        if reply:
+            break
+    if probe.protocol == TCP and reply != "closed":  # So that the guest does not answer again.
+        reset = sent._replace(body=packets.segment(own_port, probe.port, packets.RST))
+        leg.send(packets.ip_frame(guest_mac, mac, reset))
+    return Knocked(delivered or bool(reply), reply, sought)
+
+
+def cross(line: Line, mac: bytes, peer: bytes, mtu: int, seconds: float) -> Crossed:
+    """Trade frames with another host that does the same, until both have had all that can pass."""
+    began = time.monotonic()
+    largest, ip = 0, False  # What has come.
+    taken, ip_taken = 0, False  # What the peer says has reached it.
+    for pause in _rounds(seconds, _ROUND_SECONDS):
+        # Once the two have met, each round halves at least what is unknown of the limit.
+        between = (taken + (1 << n) for n in range(16)) if taken else ()
+        sizes = [mtu, *(size for size in between if size < mtu), min(_SMALL, mtu)]
+        line.send(*(_hello(peer, mac, size, largest, ip) for size in sizes))
+        over_ip = Ip(_DUMMY, _DUMMY, _EXPERIMENT_OVER_IP, _HELLO.pack(0, largest, ip))
+        line.send(packets.ip_frame(peer, mac, over_ip, hops=1))
+        if (largest, ip) == (taken, ip_taken) == (mtu, True):
+            break
+        for data, outgoing in line.hear(pause):
+            if not outgoing and data[:12] == mac + peer:
+                packet = packets.as_ip(data)
+                body = (packet.body if packet else data[14:]).ljust(_HELLO.size, b"\0")
+                size, its_largest, its_ip = _HELLO.unpack_from(body)
+                largest, ip = max(largest, min(size, mtu)), ip or packet is not None
+                taken, ip_taken = max(taken, its_largest), ip_taken or its_ip
+    return Crossed(largest, ip, began, time.monotonic())
+
+
+def _hello(to: bytes, mac: bytes, size: int, largest: int, ip: bool) -> bytes:
+    return packets.frame(to, mac, _EXPERIMENT, _HELLO.pack(size, largest, ip).ljust(size, b"\0"))
+
+
+def _rounds(seconds: float, pause: float) -> Iterator[float]:
+    """How long to listen in each. A long wait has longer rounds, and no more of them."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        yield min(max(pause, seconds / _MOST_ROUNDS), left)
+
+
+def _words(heard: Iterator[Heard]) -> Iterator[packets.Word]:
+    return filter(None, (packets.as_word(data) for data, outgoing in heard if not outgoing))
