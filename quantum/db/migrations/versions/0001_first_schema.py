@@ -123,6 +123,18 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_pulse")),
     )
     op.create_table(
+        "questions",
+        sa.Column("id", String, nullable=False),
+        sa.Column("host", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("question", sa.JSON(), nullable=False),
+        sa.Column("asked_at", sa.Double(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.Column("answer", sa.JSON(), nullable=True),
+        sa.Column("answered_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("id", "host", name=op.f("pk_questions")),
+    )
+    op.create_table(
         "quotas",
         sa.Column("project_id", String, nullable=False),
         sa.Column("kind", String, nullable=False),
