@@ -47,7 +47,10 @@ class Database:
     def read(self, work: Callable[[Tx], T]) -> T:
         """Run `work` on one consistent snapshot."""
         with self._transaction(_BEGIN_READ[self.postgres]) as tx:
-            return work(tx)
+            result = work(tx)
+            if self.postgres:  # At a rollback, psycopg forgets all its prepared statements.
+                tx.connection.exec_driver_sql("COMMIT")
+        return result
 
     def write(self, work: Callable[[Tx], T]) -> T:
         """Run `work` and commit, or change nothing. It may run again, so it does no other I/O."""

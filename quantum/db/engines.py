@@ -83,6 +83,7 @@ def create(url: URL) -> Engine:
 def _prepare_postgres(connection: Any, record: object) -> None:
     connection.execute("; ".join(f"SET {k} = '{v}'" for k, v in _POSTGRES_SESSION.items()))
     connection.commit()
+    connection.prepared_max = 1000  # One request can run 70 kinds, and the default is 100.
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
