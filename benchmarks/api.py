@@ -128,7 +128,7 @@ class ApiBench:
                 Request("GET", f"/auto-allocated-topology/{uuid.uuid4().hex}") for _ in range(n)
             ]
 
-        self._send(new_projects(4))
+        self._send(new_projects(12))
         made = self._measure(GET_A_NETWORK, new_projects(count))
         if len({body["auto_allocated_topology"]["id"] for body in made}) != count:
             raise BenchError(f"Expected a network for each of {count} projects, but got {made}.")

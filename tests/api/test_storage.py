@@ -159,3 +159,12 @@ def test_a_server_that_freezes_in_a_transaction_does_not_stop_the_others(tmp_pat
             frozen.write(freeze)
         assert cloud.api.get("network", network["id"])["name"] == "got through"
     frozen.close()
+
+
+def test_a_read_keeps_the_statements_that_postgresql_has_prepared(postgres):
+    database = Database(engines.parse_url(postgres.new_database()))
+    count = text("SELECT count(*) FROM pg_prepared_statements")
+    try:
+        assert [database.read(lambda tx: tx.scalar(count)) for _ in range(10)][-1] > 0
+    finally:
+        database.close()

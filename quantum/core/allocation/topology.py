@@ -16,8 +16,9 @@ from quantum.core.allocation.defaults import Defaults
 from quantum.core.context import Context
 from quantum.core.fields import Values
 from quantum.core.networks import NETWORKS
-from quantum.core.routing import homes, interfaces, placement, wiring
+from quantum.core.routing import homes, interfaces, placement, routers, wiring
 from quantum.core.routing.routers import ROUTERS
+from quantum.core.routing.wiring import Wiring
 from quantum.core.subnets import SUBNETS
 from quantum.db import records
 from quantum.db.tables import networks
@@ -31,6 +32,7 @@ from quantum.errors import (
     SubnetAllocationError,
     SubnetPoolQuotaExceeded,
 )
+from quantum.model import Router
 
 _COMMAND = "`quantum auto-allocation set`"
 
@@ -115,18 +117,17 @@ def _build(ctx: Context, project_id: str, old_router_id: str | None) -> str:
 
     (network,) = crud.create(ctx, NETWORKS, [{**owner, "name": chosen.network_name}])
     subnets = crud.create(ctx, SUBNETS, [{**p, **owner, "network_id": network.id} for p in plans])
-    router_id = _idle(ctx, old_router_id, external_id)
-    if router_id is None:
+    wired = _idle(ctx, old_router_id, external_id)
+    if wired is None:
         outward = {"name": chosen.router_name, "external_gateway_info": {"network_id": external_id}}
         try:
-            router_id = crud.create(ctx, ROUTERS, [{**owner, **outward}])[0].id
+            wired = routers.unplaced(ctx, ROUTERS.check_new(ctx.caller, {**owner, **outward}))
         except IpAddressGenerationFailure:
             raise _no_address(external_id) from None
-    for subnet in subnets:
-        interfaces.add(ctx, router_id, {"subnet_id": subnet.id})
-    _check_way_out(ctx, router_id, external_id)
+    interfaces.add_new(ctx, wired, subnets)
+    _check_way_out(ctx, wired.router, external_id)
     ctx.tx.run(_FORGET, **owner)
-    ctx.tx.run(_INSERT, **owner, network_id=network.id, router_id=router_id)
+    ctx.tx.run(_INSERT, **owner, network_id=network.id, router_id=wired.router.id)
     return network.id
 
 
@@ -163,11 +164,11 @@ def _from_pool(ctx: Context, id: str) -> Values:
     return {**plan, "ipv6_ra_mode": "dhcpv6-stateful", "ipv6_address_mode": "dhcpv6-stateful"}
 
 
-def _idle(ctx: Context, router_id: str | None, external_id: str) -> str | None:
+def _idle(ctx: Context, router_id: str | None, external_id: str) -> Wiring | None:
     """The router of an earlier build, if it would do as well as a new one."""
     for router, attached in wiring.read_all(ctx, filter(None, [router_id])).values():
         if router.admin_state_up and router.external_network_id == external_id and not attached:
-            return router.id
+            return Wiring(router, [])
     return None
 
 
@@ -184,12 +185,12 @@ def _check_external(ctx: Context, id: str, versions: Sequence[int]) -> None:
         )
 
 
-def _check_way_out(ctx: Context, router_id: str, external_id: str) -> None:
+def _check_way_out(ctx: Context, router: Router, external_id: str) -> None:
     """A distributed router is made even with no address to be had, as its hosts take them."""
-    found = homes.of_router(ctx, router_id).values()
+    found = homes.of_router(ctx, router.id).values()
     if any(home.starved_on for home in found):
         raise _no_address(external_id)
-    if any(home.gateway_id for home in found) or not wiring.read(ctx, router_id).router.distributed:
+    if any(home.gateway_id for home in found) or not router.distributed:
         return
     spare = room.total(ctx.tx, external_id) - room.waiting(ctx.tx, external_id)
     if spare < 1 and not ctx.tx.first(_AN_EDGE, id=external_id):

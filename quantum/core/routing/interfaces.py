@@ -74,11 +74,16 @@ def add(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
         port = _new_port(ctx, before.router, subnets[0], named.as_gateway is not False)
     if len(before.interfaces) + len(subnets) > MAX_INTERFACES:
         raise bad(f"a router joins at most {MAX_INTERFACES} subnets. Use another router")
-    for subnet, fixed in zip(subnets, port.fixed_ips, strict=True):
-        place = {"router_id": router_id, "port_id": port.id, "subnet_id": subnet.id}
-        ctx.tx.run(_INSERT, **place, ip_address=fixed.ip_address, vouched=_is_vouched(ctx, subnet))
+    _store(ctx, router_id, port, subnets)
     routers.changed(ctx, before)
     return _answer(before.router, port, [subnet.id for subnet in subnets])
+
+
+def add_new(ctx: Context, before: Wiring, subnets: Sequence[Subnet]) -> None:
+    """Be the gateway of subnets that this request has made. The caller holds the router's locks."""
+    for subnet in subnets:
+        _store(ctx, before.router.id, _new_port(ctx, before.router, subnet, True), [subnet])
+    routers.changed(ctx, before)
 
 
 def remove(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
@@ -124,6 +129,12 @@ def _take(ctx: Context, router_id: str, kind: Object, body: Any) -> tuple[_Named
     rows = ctx.tx.all(_NETWORK_OF, subnet_id=named.subnet_id, port_id=named.port_id)
     placement.lock(ctx, router_id, [row.network_id for row in rows], ())
     return named, _own(ctx, router_id)
+
+
+def _store(ctx: Context, router_id: str, port: Port, subnets: Sequence[Subnet]) -> None:
+    for subnet, fixed in zip(subnets, port.fixed_ips, strict=True):
+        place = {"router_id": router_id, "port_id": port.id, "subnet_id": subnet.id}
+        ctx.tx.run(_INSERT, **place, ip_address=fixed.ip_address, vouched=_is_vouched(ctx, subnet))
 
 
 def _own(ctx: Context, router_id: str) -> Wiring:

@@ -147,13 +147,9 @@ class Routers(OwnedResource[Router]):
             placement.lock(ctx, id or "", (), [*filter(None, named)])
 
     def create(self, ctx: Context, values: Values) -> Router:
-        values = stamped(ctx, values)
-        gateway = values.pop("gateway", None)
-        router = Router(**values | _mode(values, ctx.setup.default_router_mode))
-        wired = Wiring(_with_gateway(ctx, router, gateway, router), [])
-        journal.add(ctx, wired.router)
+        wired = unplaced(ctx, values)
         placement.everywhere(ctx, wired)
-        return self.find(ctx, router.id)
+        return self.find(ctx, wired.router.id)
 
     def update(self, ctx: Context, record: Router, values: Values) -> Router:
         before, values = wiring.read(ctx, record.id), dict(values)
@@ -179,6 +175,14 @@ class Routers(OwnedResource[Router]):
         if record.gateway_port_id:
             claims.remove(ctx, record.gateway_port_id)
         journal.remove(ctx, wired.router)
+
+
+def unplaced(ctx: Context, values: Values) -> Wiring:
+    """Store a new router. The caller must then put it on its hosts."""
+    values = stamped(ctx, values)
+    gateway = values.pop("gateway", None)
+    router = Router(**values | _mode(values, ctx.setup.default_router_mode))
+    return Wiring(journal.add(ctx, _with_gateway(ctx, router, gateway, router)), [])
 
 
 def changed(ctx: Context, before: Wiring) -> None:
