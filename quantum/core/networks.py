@@ -9,7 +9,7 @@ from quantum.core import dhcp_fields, journal, listing, segments, teardown
 from quantum.core.access import Who
 from quantum.core.context import Context
 from quantum.core.fields import Clause, Field, Values, constant
-from quantum.core.kinds import Boolean, Integer, Kind, ListOf, Nullable, Text, Uuid
+from quantum.core.kinds import Boolean, Integer, Kind, ListOf, Nullable, Object, Text, Uuid
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
 from quantum.db import records, tables
 from quantum.db.transaction import Rows
@@ -24,6 +24,17 @@ from quantum.model import Network
 from quantum.plugin import SegmentRequest
 
 IPV6_LEAST_MTU = 1280
+
+_SEGMENT = Object(
+    # Terraform sends "" and 0 for what it leaves to the server.
+    lambda **given: {key.removeprefix("provider:"): value or None for key, value in given.items()},
+    {
+        "provider:network_type": Nullable(Text()),
+        "provider:physical_network": Nullable(Text()),
+        "provider:segmentation_id": Nullable(Integer()),
+    },
+    all_required=False,
+)
 
 _table = tables.networks
 _SEGMENTED = select(tables.segments.c.network_id).where(~tables.segments.c.retired)
@@ -91,6 +102,7 @@ class Networks(OwnedResource[Network]):
         _provider("network_type", Text(empty=False)),
         _provider("physical_network", Text(empty=False)),
         _provider("segmentation_id", Integer()),
+        Field("segments", ListOf(_SEGMENT, 100, repeats=True), read=Who.NOBODY, create=Who.ADMIN),
         Field("provider:plugin", Text(), attr="plugin", read=Who.ADMIN, create=Who.ADMIN),
     )
 
@@ -106,9 +118,7 @@ class Networks(OwnedResource[Network]):
 
     def create(self, ctx: Context, values: Values) -> Network:
         values = stamped(ctx, values)
-        wanted = SegmentRequest(
-            **{key: values.pop(key) for key in SegmentRequest.__struct_fields__}
-        )
+        wanted = _pop_segment(values)
         values["plugin"] = segments.choose_plugin(ctx, values.get("plugin"), wanted)
         values.setdefault("mtu", ctx.setup.plugins[values["plugin"]].default_mtu())
         network = Network(**values)
@@ -140,6 +150,18 @@ class Networks(OwnedResource[Network]):
 
     def delete(self, ctx: Context, record: Network) -> None:
         teardown.remove_network(ctx, record)
+
+
+def _pop_segment(values: Values) -> SegmentRequest:
+    """From the provider fields, or from `segments`, which is how Terraform gives them."""
+    plain = {key: values.pop(key) for key in SegmentRequest.__struct_fields__}
+    listed = values.pop("segments", ())
+    if len(listed) + any(value is not None for value in plain.values()) > 1:
+        raise InvalidInput.because(
+            "a network is made with one segment. Give the provider fields or one item of "
+            "segments, and add any more with POST /v2.0/segments"
+        )
+    return SegmentRequest(**plain | (listed[0] if listed else {}))
 
 
 def _check_mtu(ctx: Context, network: Network) -> None:

@@ -167,3 +167,17 @@ def test_tags(common):
     ]
     assert common.http("DELETE", path).status == 204
     assert common.http("GET", path).body == {"tags": []}
+
+
+def test_one_segment_may_be_given_as_terraform_does(common):
+    def create(*segments, token=None, **more):
+        body = {"network": {"segments": segments, **more}}
+        return common.http("POST", "/v2.0/networks", body, token=token)
+
+    vlan = "provider:segmentation_id"
+    segment = {"provider:network_type": "vlan", "provider:physical_network": "", vlan: 77}
+    assert create(segment, token=common.token("blue")).status == 403
+    assert create(segment, segment).error == (400, "InvalidInput")
+    assert create(segment, **{vlan: 78}).error == (400, "InvalidInput")
+    assert create(segment).body["network"][vlan] == 77
+    assert create(segment | {vlan: 0}).body["network"][vlan] not in (0, 77)
