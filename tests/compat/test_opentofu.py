@@ -10,21 +10,23 @@ from tests.support.routing import public
 from tests.support.servers import Cloud, environment
 
 CHECKOUT = Path(__file__).parents[2]
+INSTALLER = CHECKOUT / "scripts/get-opentofu.sh"
 KINDS = ("network", "subnet", "router", "port", "floatingip", "security_group")
 
 
 @pytest.fixture
 def cloud(tmp_path):
-    with Cloud(tmp_path / "state", "[quotas]") as cloud:
+    with Cloud(tmp_path / "state", "[quotas]") as cloud:  # The usual ones, not the tests' own.
         yield cloud
 
 
 @pytest.fixture
 def tofu(tmp_path, cloud):
     """Runs the example as a member, by a copy of the server's clouds.yaml."""
-    script = CHECKOUT / "scripts/get-opentofu.sh"
-    installed = Path(subprocess.check_output([script], text=True).strip())
-    work = shutil.copytree(CHECKOUT / "examples/opentofu", tmp_path / "work")
+    installed = Path(subprocess.check_output([INSTALLER], text=True).strip())
+    work = tmp_path / "work"
+    work.mkdir()
+    shutil.copy(CHECKOUT / "examples/opentofu/main.tf", work)
 
     # conda-forge files the provider under a former name.
     mirror = tmp_path / "mirror/registry.opentofu.org/terraform-provider-openstack/openstack"
@@ -74,3 +76,11 @@ def test_apply_plan_change_and_destroy(cloud, tofu):
     tofu("destroy -auto-approve")
     assert owned() == {kind: [] for kind in KINDS}
     assert cloud.api.list("port") == []
+
+
+def test_the_installer_says_what_it_lacks(tmp_path):
+    for name in ("bash", "basename", "dirname", "realpath", "mkdir", "flock"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    env = {"PATH": tmp_path, "XDG_CACHE_HOME": tmp_path}
+    done = subprocess.run([INSTALLER], env=env, capture_output=True, text=True)
+    assert (done.returncode, "micromamba is not installed" in done.stderr) == (1, True)
