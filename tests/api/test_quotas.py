@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import Engine, event
+from sqlalchemy import Engine, event, make_url
 
 from quantum.config import Config
 from quantum.errors import ConfigError, OverQuota
@@ -246,3 +246,12 @@ def test_a_ports_quota_costs_one_statement_that_counts_nothing(common):
         event.remove(Engine, "before_cursor_execute", note)
     assert sum("quotas" in statement for statement in seen) == 1
     assert not any("count(" in each or "networks.id IN" in each for each in seen)
+
+
+def test_a_project_does_not_wait_on_anothers_quota(tmp_path, postgres):
+    url = postgres.new_database()
+    with Cloud(tmp_path, f"[server]\ndatabase = {url}") as cloud:
+        cloud.network(project_id="slow")
+        with postgres.connect(make_url(url).database) as held, held.transaction():
+            assert held.execute("SELECT used FROM quotas FOR UPDATE").fetchall() == [(1,)]
+            assert cloud.network(project_id="quick")

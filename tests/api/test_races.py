@@ -209,3 +209,10 @@ def test_a_quota_is_exact_across_servers(apis):
     apis[0].update("quota", "few", router=5)
     made = race(apis, 32, lambda api, _: api.create("router", project_id="few"))
     assert outcomes(made) == {"made": 5, "OverQuota": 27}
+
+
+def test_the_counts_are_right_after_all_these_races(apis):
+    apis[0].create("network")
+    details = apis[0].request("GET", "/quotas/admin/details", reply=dict)["quota"]
+    for kind in details.keys() - {"shared_ip"}:
+        assert details[kind]["used"] == len(apis[1].list(kind, project_id="admin", fields="id"))

@@ -18,7 +18,7 @@ from quantum.model.hoststate import HostState
 from quantum_plugins.cluster import Cluster
 from tests.support.protocol import orders, watch
 from tests.support.routing import SINGLE, Pretender, new_floating, new_router, public
-from tests.support.servers import Cloud, ServerProcess
+from tests.support.servers import Cloud
 
 CONFIG = "plugins = basic_vlan, cluster\n[webhooks]\nallowed_addresses = 127.0.0.1\n"
 ODD = "tab\t 'quote' \\N \\. \"é\" 😀\nline"
@@ -138,7 +138,7 @@ def test_a_copy_on_postgresql_has_every_row_and_gives_the_same_answers(populated
 
 def test_a_copy_is_refused_while_any_server_has_the_source(populated, state, postgres, tmp_path):
     url, store = postgres.new_database(), f"[server]\ndatabase = sqlite:///{state}/quantum.db\n"
-    with ServerProcess(tmp_path / "elsewhere", store + populated.config):
+    with Cloud(tmp_path / "elsewhere", store + populated.config):
         db("copy", url, "--state-dir", state, fails="Stop the server")
     assert rows(url) == {}
 
