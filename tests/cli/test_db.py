@@ -19,8 +19,10 @@ from quantum_plugins.cluster import Cluster
 from tests.support.protocol import orders, watch
 from tests.support.routing import SINGLE, Pretender, new_floating, new_router, public
 from tests.support.servers import Cloud
+from tests.support.v1 import Tenant
 
 CONFIG = "plugins = basic_vlan, cluster\n[webhooks]\nallowed_addresses = 127.0.0.1\n"
+UNFILLED = {"answers", "holds", "listeners", "questions"}
 ODD = "tab\t 'quote' \\N \\. \"é\" 😀\nline"
 LATER = """
 import sqlalchemy as sa
@@ -104,6 +106,8 @@ def populated(tmp_path_factory):
         cloud.port(network, project_id="red", ip_allocation="deferred")
         new_router(red, outside, network, **SINGLE)
         new_floating(red, outside, port)
+        old = Tenant(api.url, token, "red")
+        assert old.plug(old.port(old.network()), "Vif 1").status == 204
         host.says()
         vif = {"instance": "web", "host": "host2", "network_id": network["id"]}
         vif["user_data"] = base64.b64encode(bytes(range(256))).decode()
@@ -125,7 +129,7 @@ def state(populated, tmp_path):
 def test_a_copy_on_postgresql_has_every_row_and_gives_the_same_answers(populated, state, postgres):
     url, before = postgres.new_database(), rows(f"sqlite:///{state}/quantum.db")
     assert before.keys() > tables.metadata.tables.keys()
-    assert {name for name in before if not before[name]} <= {"answers", "holds", "listeners"}
+    assert {name for name in before if not before[name]} <= UNFILLED
     said = db("copy", "-", "--state-dir", state, input=f"\ufeff{url}\r\n")
     assert f"Copied {sum(map(len, before.values()))} rows" in said
     assert rows(url) == before == rows(f"sqlite:///{state}/quantum.db")
