@@ -33,7 +33,7 @@ def page(ctx: Context, resource: Resource[R], query: Query) -> Sequence[R]:
     scope = ctx.caller.scope
     visible = resource.visible(ctx.caller)
     order = [(key, up != query.reverse) for key, up in _order(ctx, resource, query.sort)]
-    statement = visible.where(*(_filter(ctx, resource, *item) for item in query.filters.items()))
+    statement = visible.where(*(_filter(ctx, resource, name, query) for name in query.filters))
     if query.marker:
         keys = visible.with_only_columns(*(key.label(None) for key, _ in order))
         marker = ctx.tx.first(keys.where(resource.table.c.id == query.marker), **scope)
@@ -67,14 +67,17 @@ def sortable(resource: Resource[Any]) -> dict[str, Field]:
     return {f.name: f for f in resource.fields if _column(resource, f) is not None}
 
 
-def _filter(ctx: Context, resource: Resource[Any], name: str, texts: Sequence[str]) -> Clause:
+def _filter(ctx: Context, resource: Resource[Any], name: str, query: Query) -> Clause:
+    texts = query.filters[name]
     if name in resource.filters:
         return resource.filters[name](ctx, texts)
     usable = filterable(resource)
     if name not in usable:
         hint = nearest(name, [*usable, *resource.filters])
         raise HTTPBadRequest(f"[{shown(name)}] is invalid attribute for filtering. {hint}")
-    declared = _readable(ctx, usable[name])
+    declared = usable[name]
+    if not (declared.open_with and declared.open_with in query.filters):
+        _readable(ctx, declared)
     if declared.where:
         return declared.where(ctx, texts)
     return matching(resource.table.c[declared.key], declared, texts)

@@ -1,5 +1,6 @@
 """Ports."""
 
+import dataclasses
 import secrets
 from collections.abc import Sequence
 
@@ -53,6 +54,8 @@ from quantum.hints import shown
 from quantum.model import Port
 
 MAC_PREFIX = "fa:16:3e"
+OWN_DEVICES = "compute:quantum"
+"""The `device_owner` of the ports that Quantum plugs itself."""
 MAX_ADDRESSES = 64
 MAX_ADDRESSES_IN_BULK = 4000
 
@@ -84,6 +87,14 @@ def _by_address(ctx: Context, texts: Sequence[str]) -> Clause:
     }
     wanted = and_(*(test for key, test in tests.items() if given[key]))
     return _table.c.id.in_(select(_addresses.c.port_id).where(wanted))
+
+
+def _by_host(ctx: Context, texts: Sequence[str]) -> Clause:
+    """Nova asks this with its user's token, in a resize. A member learns no other port's host."""
+    there, owner = _table.c.host.in_(texts), _table.c.device_owner
+    if ctx.caller.is_among(Who.COMPUTE):
+        return there
+    return and_(there, _table.c.vouched, owner.startswith("compute:"), owner != OWN_DEVICES)
 
 
 def _canonical(address: str) -> str:
@@ -118,7 +129,11 @@ class Ports(OwnedResource[Port]):
         *security.FIELDS,
         Field("status", Choice(("ACTIVE", "DOWN"))),
         Field("status_reason", Text(status.MAX_REASON), read=Who.COMPUTE),
-        _binding("host_id", Nullable(Text(), ""), "host", Who.COMPUTE),
+        dataclasses.replace(
+            _binding("host_id", Nullable(Text(), ""), "host", Who.COMPUTE),
+            where=_by_host,
+            open_with="device_id",
+        ),
         _binding("profile", Nullable(Dictionary(), {}), "profile", Who.COMPUTE),
         _binding("host_ready", Boolean(), "host_ready"),
         _binding("vif_type", Text(), "vif_type"),

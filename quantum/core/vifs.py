@@ -18,7 +18,7 @@ from quantum.core.kinds import Boolean, Choice, ListOf, Mac, Text, Time, Uuid
 from quantum.core.metadata import seeds
 from quantum.core.networks import NETWORKS
 from quantum.core.orders import FAILED, PLUGGED, PLUGGING, UNPLUGGING, WIRING
-from quantum.core.ports import MAX_ADDRESSES, PORTS
+from quantum.core.ports import MAX_ADDRESSES, OWN_DEVICES, PORTS
 from quantum.core.resource import Resource
 from quantum.core.security.port_fields import GROUP_IDS
 from quantum.db import records, tables
@@ -38,7 +38,6 @@ from quantum.hints import shown
 from quantum.model import FixedIp, Host, Network, Port
 from quantum.model.hoststate import Outcome
 
-DEVICE_OWNER = "compute:quantum"
 _MAX_DESCRIPTION = 16384
 _FAILED_KEPT_SECONDS = 3600  # Longer than any request waits.
 _STATUS = {PLUGGING: "PLUGGING", WIRING: "PLUGGING", PLUGGED: "PLUGGED", UNPLUGGING: "UNPLUGGING"}
@@ -317,7 +316,7 @@ def _make_port(ctx: Context, values: Values, host: Host) -> tuple[Port, Values]:
         "project_id": values.get("project_id", usual_owner),
         "binding:host_id": host.name,
         "device_id": values["instance"],
-        "device_owner": DEVICE_OWNER,
+        "device_owner": OWN_DEVICES,
     }
     if "security_groups" in values:
         body["security_groups"] = values["security_groups"]
@@ -348,7 +347,7 @@ def _take_port(ctx: Context, values: Values) -> tuple[Port, Values]:
             "Clear its binding:host_id and device_id, or use another port."
         )
     restore = {key: getattr(port, key) for key in ("host", "device_id", "device_owner", "vouched")}
-    taken = {"device_id": instance, "device_owner": port.device_owner or DEVICE_OWNER}
+    taken = {"device_id": instance, "device_owner": port.device_owner or OWN_DEVICES}
     return crud.update(ctx, PORTS, port.id, {"binding:host_id": values["host"], **taken}), restore
 
 

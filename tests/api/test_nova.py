@@ -171,6 +171,7 @@ def test_each_read_that_nova_makes_is_answered(cloud, network):
         "br-int",
     )
     net, (subnet,), (address,) = network["id"], network["subnets"], addresses(port)
+    not_novas = boot(cloud, network, device_owner="compute:quantum")
     member, admin = cloud.token("blue"), cloud.admin_token
     for token, path, count in [
         (member, "networks?tenant_id=blue&shared=False&admin_state_up=True", 1),
@@ -179,7 +180,9 @@ def test_each_read_that_nova_makes_is_answered(cloud, network):
         (member, f"subnets?id={subnet}", 1),
         (member, f"ports?network_id={net}&fixed_ips=ip_address%3D{address}&fields=device_id", 1),
         (member, f"ports?device_id={port['device_id']}&fields=resource_request", 1),
-        (admin, f"ports?device_id={port['device_id']}&tenant_id=blue&binding:host_id=host1", 1),
+        (member, f"ports?device_id={port['device_id']}&tenant_id=blue&binding:host_id=host1", 1),
+        (member, f"ports?device_id={port['device_id']}&binding:host_id=host2", 0),
+        (member, f"ports?device_id={not_novas['device_id']}&binding:host_id=host1", 0),
         (admin, f"ports?network_id={net}&device_owner=network:dhcp", 1),
         (admin, f"subnets?network_id={net}&fields=segment_id", 1),
         (admin, f"floatingips?fixed_ip_address={address}&port_id={port['id']}", 0),
