@@ -22,7 +22,7 @@ from quantum.core.owned import editable
 from quantum.db.tables import networks
 from quantum.hints import shown
 from quantum.model import Port
-from quantum.model.dhcp import Domain, host_name, option_code, understood, values_of
+from quantum.model.dhcp import ADDRESS_NAME, Domain, host_name, option_code, understood, values_of
 from quantum.model.resources import DhcpOption
 
 MAX_OPTIONS = 32
@@ -82,8 +82,13 @@ class _Edits(ListOf):
 
 
 def _assignment(port: Port) -> list[dict[str, str]]:
-    names = {"hostname": port.dns_name, "fqdn": f"{port.dns_name}.{port.dns_domain}."}
-    return [{"ip_address": each.ip_address, **names} for each in port.fixed_ips if port.dns_name]
+    found = []
+    for address in (each.ip_address for each in port.fixed_ips):
+        name = port.dns_name or ADDRESS_NAME + address.replace(".", "-").replace(":", "-")
+        found.append(
+            {"ip_address": address, "hostname": name, "fqdn": f"{name}.{port.dns_domain}."}
+        )
+    return found
 
 
 _KEYS = {"opt_name": Text(64), "opt_value": Nullable(Text()), "ip_version": Choice((4, 6))}
@@ -109,9 +114,9 @@ def domain_of(ctx: Context, network_domain: str) -> str:
 
 
 def with_domains(ctx: Context, ports: Sequence[Port]) -> list[Port]:
-    rows = ctx.tx.all_among(_DOMAINS, {port.network_id for port in ports if port.dns_name})
+    rows = ctx.tx.all_among(_DOMAINS, {port.network_id for port in ports})
     domains = {row.id: domain_of(ctx, row.dns_domain) for row in rows}
-    return [replace(p, dns_domain=domains[p.network_id]) if p.dns_name else p for p in ports]
+    return [replace(p, dns_domain=domains[p.network_id]) for p in ports]
 
 
 def merged(record: Port | None, values: Values) -> Values:

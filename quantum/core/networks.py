@@ -23,7 +23,7 @@ from quantum.errors import (
 from quantum.model import Network
 from quantum.plugin import SegmentRequest
 
-IPV6_LEAST_MTU = 1280
+IPV4_LEAST_MTU, IPV6_LEAST_MTU = 68, 1280
 
 _SEGMENT = Object(
     # Terraform sends "" and 0 for what it leaves to the server.
@@ -77,7 +77,7 @@ class Networks(OwnedResource[Network]):
         *OWNED_FIELDS,
         editable("admin_state_up", Boolean(), default=True),
         editable("port_security_enabled", Boolean(), default=True),
-        editable("mtu", Integer(68, 65535)),
+        editable("mtu", Integer(1, 65535)),
         Field("shared", Boolean(), default=False, create=Who.ADMIN, update=Who.ADMIN),
         Field(
             "router:external",
@@ -122,6 +122,7 @@ class Networks(OwnedResource[Network]):
         values["plugin"] = segments.choose_plugin(ctx, values.get("plugin"), wanted)
         values.setdefault("mtu", ctx.setup.plugins[values["plugin"]].default_mtu())
         network = Network(**values)
+        _check_least_mtu(network)
         _check_mtu(ctx, network)
         _check_default(ctx, network)
         return journal.add(ctx, replace(network, segments=segments.claim(ctx, network, wanted)))
@@ -146,6 +147,12 @@ class Networks(OwnedResource[Network]):
             versions = {subnet.ip_version for subnet in records.subnets_of(ctx.tx, record.id)}
             if 6 in versions:
                 raise too_small_for_ipv6(new)
+            if versions and new.mtu < IPV4_LEAST_MTU:
+                raise NetworkMTUSubnetConflict(
+                    f"An mtu of {new.mtu} is not valid on network {new.id} with an IPv4 subnet. "
+                    f"Set it to {IPV4_LEAST_MTU} or more."
+                )
+            _check_least_mtu(new)
         return journal.change(ctx, record, new)
 
     def delete(self, ctx: Context, record: Network) -> None:
@@ -162,6 +169,13 @@ def _pop_segment(values: Values) -> SegmentRequest:
             "segments, and add any more with POST /v2.0/segments"
         )
     return SegmentRequest(**plain | (listed[0] if listed else {}))
+
+
+def _check_least_mtu(network: Network) -> None:
+    if network.mtu < IPV4_LEAST_MTU:
+        raise InvalidInput.because(
+            f"no link can have an mtu of {network.mtu}. Set it to {IPV4_LEAST_MTU} or more"
+        )
 
 
 def _check_mtu(ctx: Context, network: Network) -> None:

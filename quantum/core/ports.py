@@ -195,7 +195,7 @@ class Ports(OwnedResource[Port]):
         asked = values.pop("ip_allocation", None)
         port = Port(**values, vouched=vouched, mac_address=free_mac(ctx, network.id, mac))
         port = _addressed(ctx, security.for_new(ctx, port, values, network), asked, wishes)
-        (port,) = dhcp_fields.with_domains(ctx, [port])
+        port = replace(port, dns_domain=dhcp_fields.domain_of(ctx, network.dns_domain))
         return bindings.store(ctx, None, port, allocation=asked or "immediate")
 
     def update(self, ctx: Context, record: Port, values: Values) -> Port:
@@ -206,7 +206,7 @@ class Ports(OwnedResource[Port]):
         if "device_id" in values and (trusted or values["device_id"] != record.device_id):
             values["vouched"] = trusted and bool(values["device_id"])
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address", record.mac_address)
-        (port,) = dhcp_fields.with_domains(ctx, [replace(record, **values)])
+        port = replace(record, **values)
         if port.device_owner != record.device_owner:
             _check_device_owner(ctx, port.device_owner)
         if mac != record.mac_address:

@@ -11,6 +11,8 @@ from urllib.parse import quote
 from quantum.hints import nearest, shown
 from quantum.model.resources import DhcpOption
 
+ADDRESS_NAME = "host-"
+"""Each address has a name: this, then the address with hyphens between its parts."""
 ROUTER, ROUTES = 3, 121
 _BOOT_FILE, _BOOT_SERVER, _BOOT_URL = (4, 67), (4, 255), (6, 59)
 

@@ -120,7 +120,7 @@ class Port(Owned, frozen=True, kw_only=True):
     """The interface that v1 has plugged into it, in lower case, if hosts are to wire that."""
     dns_name: str = ""
     dns_domain: str = ""
-    """That of a named port's network. Only the API's answers are sure to have it."""
+    """That of its network. Only the API's answers are sure to have it."""
     extra_dhcp_opts: tuple[DhcpOption, ...] = ()
     preferred_gateway: bool = False
     """A guest with several NICs sends by this one, unless it chooses another."""

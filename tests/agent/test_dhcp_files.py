@@ -223,6 +223,12 @@ def test_the_most_routes_fit_and_the_default_follows_a_ports_router(dnsmasq):
     assert given["10.1.0.0/25"] == "0.0.0.0"
 
 
+def test_each_address_of_a_subnet_has_a_name(dnsmasq):
+    answers = {"host-10-0-0-5": "10.0.0.5", "host-fd10--5": "NODATA", "host-10-9-0-5": "NXDOMAIN"}
+    for name, answer in answers.items():
+        assert look_up(dnsmasq.place, "10.0.0.254", f"{name}.internal") == answer
+
+
 def test_a_name_stays_inside_its_networks_domain(dnsmasq):
     assert dnsmasq.serve(port(5, dns_name="www.example.org")) == []
     assert look_up(dnsmasq.place, "10.0.0.254", "www.example.org.internal") == "10.0.0.5"

@@ -32,7 +32,8 @@ def test_a_port_shows_the_names_that_resolve_to_it(common):
     network = common.network("10.0.0.0/24")
     port, nameless = common.port(network, dns_name="web"), common.port(network)
     assigned = {"ip_address": "10.0.0.2", "hostname": "web", "fqdn": "web.internal."}
-    assert (port["dns_assignment"], nameless["dns_assignment"]) == ([assigned], [])
+    assert port["dns_assignment"] == [assigned]
+    assert nameless["dns_assignment"][0]["fqdn"] == "host-10-0-0-3.internal."
     common.api.update("network", network["id"], dns_domain="shop.test.")
     assert common.api.get("port", port["id"])["dns_assignment"][0]["fqdn"] == "web.shop.test."
     named = common.api.update("port", nameless["id"], dns_name="db")

@@ -181,3 +181,9 @@ def test_one_segment_may_be_given_as_terraform_does(common):
     assert create(segment, **{vlan: 78}).error == (400, "InvalidInput")
     assert create(segment).body["network"][vlan] == 77
     assert create(segment | {vlan: 0}).body["network"][vlan] not in (0, 77)
+
+
+def test_an_mtu_too_small_for_ipv4_conflicts_with_a_subnet(common):
+    for cidrs, status in (((), 400), (("10.0.0.0/24",), 409)):
+        path = f"/v2.0/networks/{common.network(*cidrs)['id']}"
+        assert common.http("PUT", path, {"network": {"mtu": 67}}).status == status

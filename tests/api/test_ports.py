@@ -32,7 +32,10 @@ def test_a_new_port_has_neutrons_shape(common):
         "ip_allocation": "immediate",
         "preferred_gateway": False,
         "dns_name": "",
-        "dns_assignment": [],
+        "dns_assignment": [
+            {"ip_address": address, "hostname": name, "fqdn": f"{name}.internal."}
+            for address, name in [("10.0.0.2", "host-10-0-0-2"), ("fd00:1::1", "host-fd00-1--1")]
+        ],
         "extra_dhcp_opts": [],
         "dhcp_state": "never",
         "dhcp_asked_at": None,

@@ -313,3 +313,12 @@ def test_an_interface_cannot_have_the_address_that_a_guest_would_make(common, bl
     assert refusal(attach, blue, router, subnet_id=network["subnets"][0]) == "InvalidInput"
     port = blue.create("port", network_id=network["id"], mac_address="fa:16:3e:00:00:01")
     assert addresses(port) == [gateway]
+
+
+def test_each_change_of_interfaces_is_a_new_revision(cloud):
+    router = new_router(cloud.api, None, cloud.network("10.0.0.0/24"))
+    subnet_id = cloud.network("10.0.1.0/24")["subnets"][0]
+    for edit in (attach, detach):
+        edit(cloud.api, router, subnet_id=subnet_id)
+        router, before = cloud.api.get("router", router["id"]), router
+        assert router["revision_number"] > before["revision_number"]

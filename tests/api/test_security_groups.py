@@ -54,13 +54,15 @@ def test_a_project_has_a_default_group_which_its_ports_get(common, project):
     assert outline(web) == egress
 
     network = common.network(client=api)
-    given = [{}, {"security_groups": []}, {"security_groups": [web["id"]] * 2}]
+    given = [{}, {"security_groups": []}, {"security_groups": [web["id"]]}]
     ports = [api.create("port", each, network_id=network["id"]) for each in given]
     assert [port["security_groups"] for port in ports] == [[default["id"]], [], [web["id"]]]
     assert all(port["port_security_enabled"] for port in ports)
     assert api.list("port", security_groups=web["id"]) == [ports[2]]
 
     update = api.update
+    twice = [web["id"]] * 2
+    assert refusal(update, "port", ports[0]["id"], security_groups=twice) == "HTTPBadRequest"
     assert refusal(api.create, "security_group", name="Default").endswith("DefaultAlreadyExists")
     assert refusal(update, "security_group", web["id"], name="default").endswith("AlreadyExists")
     assert refusal(update, "security_group", default["id"], name="x").endswith("UpdateDefault")
@@ -267,3 +269,23 @@ def test_a_services_port_has_no_security(common, project):
         assert (each["port_security_enabled"], each["security_groups"]) == (False, [])
         assert refusal(common.api.update, "port", each["id"], port_security_enabled=True)
     api.delete("security_group", group["id"])
+
+
+def test_a_groups_owner_sees_and_removes_a_rule_that_an_admin_keeps_in_it(common, project):
+    api = project()
+    group, theirs = api.create("security_group"), common.api.create("security_group")
+    rule = add_rule(common.api, group, project_id="admin", remote_group_id=group["id"])
+    assert rule["project_id"] == "admin"
+    assert rule in api.list("security_group_rule")
+    assert rule not in project().list("security_group_rule")
+    foreign = {"project_id": "admin", "remote_group_id": theirs["id"]}
+    assert refusal(add_rule, common.api, group, **foreign) == "SecurityGroupNotFound"
+    api.delete("security_group_rule", rule["id"])
+    assert rule not in common.api.list("security_group_rule")
+
+
+def test_ipv6_in_ipv4_is_allowed_by_its_number_alone(project):
+    api = project()
+    group = api.create("security_group")
+    assert refusal(add_rule, api, group, protocol="ipv6-encap").endswith("ConflictWithProtocol")
+    assert add_rule(api, group, protocol=41)["protocol"] == "41"

@@ -176,7 +176,8 @@ def test_each_ipv6_mode_gives_what_it_should_and_no_default_route(each_lab):
         assert (heard[5] & 0xC0, heard[6:8]) == (flags, b"\0\0")
         assert bytes([5, 1, 0, 0]) + (1400).to_bytes(4) in heard
         assert socket.inet_pton(socket.AF_INET6, server) in heard
-        assert look_up(guest, server, "six.internal") == "NODATA"
+        for name in ("six", "host-" + nic.addresses[0].replace(":", "-")):
+            assert look_up(guest, server, f"{name}.internal") == "NODATA"
     held = guest.run("ip", "-6", "-o", "address", "show", "scope", "global").stdout.splitlines()
     assert [line.split()[3].split("/")[0] for line in held] == [
         nic.addresses[0] for nic in guest.interfaces

@@ -10,7 +10,16 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from pathlib import Path
 from typing import NamedTuple
 
-from quantum.model.dhcp import ROUTER, ROUTES, Domain, Value, host_name, packed_routes, values_of
+from quantum.model.dhcp import (
+    ADDRESS_NAME,
+    ROUTER,
+    ROUTES,
+    Domain,
+    Value,
+    host_name,
+    packed_routes,
+    values_of,
+)
 from quantum.model.hoststate import DhcpService, Endpoint, HostNetwork, HostSubnet
 from quantum_agents.dhcp.relay import RELAY
 from quantum_agents.dhcp.settings import DhcpSettings
@@ -141,6 +150,8 @@ class Scope:
             f"dhcp-duid=0,{self._mac.hex(':')}",
             f"ra-param={DEVICE},600,0",
         ]
+        for subnet in self.network.subnets:
+            lines.append(f"synth-domain={self._domain},{ip_network(subnet.cidr)},{ADDRESS_NAME}")
         if self._settings.resolvers:
             lines.append(f"server={RELAY[0]}#{RELAY[1]}")
         for served in self._served.values():

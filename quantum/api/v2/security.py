@@ -16,6 +16,7 @@ EXTENSIONS = (
     Extension("allowed-address-pairs", "Address pairs", "What else a port may send from."),
     Extension("port-security", "Port security", "Whether a port is filtered at all."),
     Extension("port-security-groups-filtering", "Ports by group", "Lists a group's ports."),
+    Extension("security-groups-normalized-cidr", "Rules' CIDRs", "Shown without host bits."),
     Extension("security-group", "Security groups", "Rules for what reaches and leaves a port."),
 )
 

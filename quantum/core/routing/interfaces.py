@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 from sqlalchemy import bindparam, delete, insert, select
 
-from quantum.core import addressing, bindings, presence, status
+from quantum.core import addressing, bindings, journal, presence, status
 from quantum.core.access import SERVER, WRITERS
 from quantum.core.context import Context
 from quantum.core.kinds import Boolean, ListOf, Nullable, Object, Uuid
@@ -75,7 +75,7 @@ def add(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
     if len(before.interfaces) + len(subnets) > MAX_INTERFACES:
         raise bad(f"a router joins at most {MAX_INTERFACES} subnets. Use another router")
     _store(ctx, router_id, port, subnets)
-    routers.changed(ctx, before)
+    _revise(ctx, before)
     return _answer(before.router, port, [subnet.id for subnet in subnets])
 
 
@@ -106,7 +106,7 @@ def remove(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
         claims.change(ctx, port, replace(port, fixed_ips=kept))
     else:
         claims.remove(ctx, port.id)
-    routers.changed(ctx, before)
+    _revise(ctx, before)
     return _answer(before.router, port, subnet_ids)
 
 
@@ -119,6 +119,13 @@ def edit_routes(ctx: Context, router_id: str, body: Any, *, adding: bool) -> Rou
     kept = [route for route in router.routes if adding or route not in given]
     routes = tuple(dict.fromkeys([*kept, *(given if adding else ())]))
     return ROUTERS.update(ctx, router, {"routes": routes})
+
+
+def _revise(ctx: Context, before: Wiring) -> None:
+    """A router's interfaces are not among its fields, but a change to them is a new revision."""
+    router = wiring.read(ctx, before.router.id).router
+    journal.change(ctx, router, replace(router, revision_number=router.revision_number + 1))
+    routers.changed(ctx, before)
 
 
 def _take(ctx: Context, router_id: str, kind: Object, body: Any) -> tuple[_Named, Wiring]:

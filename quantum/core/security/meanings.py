@@ -174,6 +174,11 @@ def _protocol(rule: SecurityGroupRule, version: int) -> int | None:
         raise SecurityGroupEthertypeConflictWithProtocol(
             f"Invalid ethertype IPv4 for protocol {rule.protocol}. Set ethertype to IPv6."
         )
+    if version == 4 and rule.protocol == "ipv6-encap":
+        raise SecurityGroupEthertypeConflictWithProtocol(
+            "Invalid ethertype IPv4 for protocol ipv6-encap. Set ethertype to IPv6 or, for IPv6 "
+            "tunnelled in IPv4, give the protocol as 41."
+        )
     if version == 6 and number in EXTENSION_HEADERS:
         raise SecurityGroupRuleInvalidProtocol(
             f"Security group rule protocol {rule.protocol} not supported, as filters look past "

@@ -31,7 +31,7 @@ from quantum.model import AddressPair, Port
 
 MAX_GROUPS = 32
 MAX_PAIRS = 32
-GROUP_IDS = Nullable(ListOf(Uuid(), MAX_GROUPS, repeats=True), ())
+GROUP_IDS = Nullable(ListOf(Uuid(), MAX_GROUPS), ())
 
 _SECURITY, _GROUPS, _PAIRS = "port_security_enabled", "security_groups", "allowed_address_pairs"
 
@@ -113,7 +113,7 @@ def _is_a_service(port: Port, values: Values) -> bool:
 
 
 def _checked(ctx: Context, old: Port, port: Port, values: Values, network: AnyRow) -> Port:
-    groups, pairs = tuple(dict.fromkeys(port.security_groups)), _pairs_of(port)
+    groups, pairs = port.security_groups, _pairs_of(port)
     if not port.port_security_enabled:
         if network.port_security_enabled and old.port_security_enabled:
             ctx.caller.require_owner(network.project_id, "turn port security off on this network")

@@ -31,7 +31,11 @@ from quantum.model import SecurityGroup, SecurityGroupRule
 from quantum.model.security import MOST_RULES
 
 _GROUPS_OWNERS = select(groups.c.project_id).where(groups.c.id.in_(bindparam("ids")))
-_RULES_OWNERS = select(rules.c.project_id).where(rules.c.id.in_(bindparam("ids")))
+_RULES_OWNERS = (
+    select(groups.c.project_id)
+    .join_from(rules, groups, groups.c.id == rules.c.security_group_id)
+    .where(rules.c.id.in_(bindparam("ids")))
+)
 _ICMP_IN_IPV6 = {"icmp": "ipv6-icmp", "icmpv6": "ipv6-icmp", "1": "58"}
 _NULL_IF_EMPTY = ("remote_group_id", "remote_ip_prefix", "remote_address_group_id")
 
@@ -81,6 +85,14 @@ class Rules(OwnedResource[SecurityGroupRule]):
     def load(self, ctx: Context, rows: Rows) -> Sequence[SecurityGroupRule]:
         return records.convert(rows, SecurityGroupRule)
 
+    def seen_by_project(self) -> Clause:
+        """An admin may give a rule to another project than its group's. The group's owner rules."""
+        return rules.c.security_group_id.in_(select(groups.c.id).where(GROUPS.seen_by_project()))
+
+    def authorize(self, ctx: Context, record: SecurityGroupRule) -> None:
+        owner = GROUPS.find_row(ctx, record.security_group_id).project_id
+        ctx.caller.require_owner(owner, f"change or delete this {self.name}")
+
     def lock(self, ctx: Context, id: str | None, items: Sequence[Values]) -> None:
         ids = {id} if id else {values["security_group_id"] for values in items}
         owners = ctx.tx.all_among(_RULES_OWNERS if id else _GROUPS_OWNERS, ids)
@@ -89,16 +101,12 @@ class Rules(OwnedResource[SecurityGroupRule]):
     def create(self, ctx: Context, values: Values) -> SecurityGroupRule:
         group = GROUPS.find_row(ctx, values["security_group_id"])
         values = stamped(ctx, {"project_id": group.project_id, **values})
-        if values["project_id"] != group.project_id:
-            raise InvalidInput.because(
-                "a rule belongs to its group's project. Leave project_id out"
-            )
         if values.pop("remote_address_group_id", None):
             raise InvalidInput.because("there are no address groups. Use remote_ip_prefix")
         rule = SecurityGroupRule(**values)
         if rule.ethertype == "IPv6" and rule.protocol in _ICMP_IN_IPV6:
             rule = replace(rule, protocol=_ICMP_IN_IPV6[rule.protocol])
-        return store.add_rule(ctx, rule)
+        return store.add_rule(ctx, rule, group.project_id)
 
     def update(self, ctx: Context, record: SecurityGroupRule, values: Values) -> SecurityGroupRule:
         """Only its tags can change."""

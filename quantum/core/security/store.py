@@ -115,9 +115,9 @@ def remove_group(ctx: Context, group: SecurityGroup) -> None:
     journal.remove(ctx, group)
 
 
-def add_rule(ctx: Context, rule: SecurityGroupRule) -> SecurityGroupRule:
+def add_rule(ctx: Context, rule: SecurityGroupRule, groups_owner: str) -> SecurityGroupRule:
     rule, id, remote = _with_meaning(rule), rule.security_group_id, rule.remote_group_id
-    hold(ctx, rule.project_id, [remote] if remote else [])
+    hold(ctx, groups_owner, [remote] if remote else [])
     if twin := ctx.tx.scalar(_ALIKE, id=id, meaning=rule.meaning):
         if any(isinstance(f, Edit) and f.new and f.new.id == twin for f in ctx.facts):
             raise DuplicateSecurityGroupRuleInPost(
