@@ -29,7 +29,8 @@ def vlan(lab, physical_network, tag):
         "physical_network": physical_network,
         "segmentation_id": tag,
     }
-    return lab.network(**{f"provider:{key}": value for key, value in provider.items()})
+    fields = {f"provider:{key}": value for key, value in provider.items()}
+    return lab.network(port_security_enabled=False, **fields)
 
 
 def test_two_physical_networks_with_one_vlan_id_stay_apart(new_lab, tap, nic):

@@ -85,7 +85,7 @@ def test_down_signals_only_the_very_process_that_it_recorded(user, since):
     folder = Folder(user.folder)
     boot = "earlier" if since == "a reboot" else boot_id()
     fields = {"hosts": 1, "switch": "ovs", "datapath": None, "url": "http://127.0.0.1:1"}
-    fields |= {"vlans": True, "plugin": "basic_vlan", "network_hosts": ()}
+    fields |= {"vlans": True, "plugin": "basic_vlan", "network_hosts": (), "filters": True}
     folder.claim(Record(**fields, boot_id=boot, folders_made=folder.make()))
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
         stat = Path(f"/proc/{process.pid}/stat").read_text().split(" ")

@@ -11,7 +11,8 @@ from tests.support.libvirt import Libvirtd
 from tests.support.remote import RemoteAgent
 from tests.support.waiting import wait_for
 
-EXPERIMENTAL = 0x88B5
+ARP = 0x0806  # Which a port's filter lets in.
+SENDER = b"\x02\0\0\0\0\x01"
 
 
 def vlans_that_reach(lab, host, tap):
@@ -22,13 +23,18 @@ def vlans_that_reach(lab, host, tap):
 
         def heard():
             for vlan in range(95, 110):
-                tagged = struct.pack("!4H", 0x8100, vlan, EXPERIMENTAL, vlan)
-                trunk.send(b"\xff" * 6 + b"\x02\0\0\0\0\x01" + tagged + bytes(60))
+                request = struct.pack(
+                    "!HHBBH6s4s10x", 1, 0x0800, 6, 4, 1, SENDER, bytes([10, 0, 0, vlan])
+                )
+                trunk.send(b"\xff" * 6 + SENDER + struct.pack("!3H", 0x8100, vlan, ARP) + request)
             capture.read()
-            return any(frame.ethertype == EXPERIMENTAL for frame in frames)
+            return senders()
 
-        wait_for(heard, "a frame on the tap", PATIENCE)
-    return {int.from_bytes(f.payload[:2]) for f in frames if f.ethertype == EXPERIMENTAL}
+        def senders():
+            return {f.payload[17] for f in frames if f.ethertype == ARP and SENDER in f.payload}
+
+        wait_for(heard, "a frame on the tap")
+    return senders()
 
 
 def test_all_three_get_the_same_vlan(new_lab, xen, tmp_path):

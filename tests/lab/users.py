@@ -24,7 +24,8 @@ class User:
     def popen(self, *words, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         options = {"env": self.env, "text": True, **pipes, **options}
-        return subprocess.Popen([QUANTUM, "lab", *words], **options)
+        # A test run in the background ignores Ctrl-C, and its children would too.
+        return subprocess.Popen(["env", "--default-signal=INT", QUANTUM, "lab", *words], **options)
 
     def attempt(self, *words, input="", **options):
         with self.popen(*words, **options) as process:
