@@ -251,7 +251,9 @@ def test_a_lack_of_quota_is_named(common, blue, kind):
     blue.is_refused((409, "OverQuota"), f"['{kind}']")
     assert f"['{kind}']" in plug(common, blue.id).message
     common.http("PUT", f"/v2.0/quotas/{blue.id}", {"quota": {kind: 1}})
-    assert [blue.topology(query).status for query in ("?fields=dry-run", "")] == [200, 200]
+    passed = {"auto_allocated_topology": {"id": "dry-run=pass", "project_id": blue.id}}
+    assert blue.topology("?fields=dry-run").body == passed
+    assert blue.topology().status == 200
 
 
 def test_edits_are_never_undone_and_a_deleted_network_is_built_anew(common, blue):

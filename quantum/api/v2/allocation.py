@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from quantum.api.about import About, Changes, New, Shown
+from quantum.api.about import About, Changes, Maybe, New, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2.resources import JSON, fields, unwrap
 from quantum.core import vifs
@@ -60,7 +60,7 @@ def endpoints() -> Iterator[Endpoint]:
     path = "/v2.0/auto-allocated-topology/{project_id}" + JSON
     about = About(
         "Get a project's auto-allocated network, which is built if need be",
-        reply={"auto_allocated_topology": {"id": str, "project_id": str, "tenant_id": str}},
+        reply={"auto_allocated_topology": {"id": str, "project_id": str, "tenant_id": Maybe(str)}},
         query={"fields": Literal["dry-run"]},
         roles=READERS,
         errors=[409],
@@ -147,8 +147,9 @@ def _topology(exchange: Exchange) -> Reply:
                 exchange.write(lambda ctx: topology.rehearse(ctx, project_id))
         found = {"id": "dry-run=pass", "project_id": project_id}
     else:
-        found = {"id": id or exchange.write(build), "project_id": project_id}
-    return Reply(200, {"auto_allocated_topology": {**found, "tenant_id": project_id}})
+        id = id or exchange.write(build)
+        found = {"id": id, "project_id": project_id, "tenant_id": project_id}
+    return Reply(200, {"auto_allocated_topology": found})
 
 
 def _remove(exchange: Exchange) -> Reply:
