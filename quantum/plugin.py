@@ -18,6 +18,7 @@ __all__ = [
     "Call",
     "Extension",
     "Holds",
+    "IdRange",
     "Listener",
     "Placement",
     "Plugin",
@@ -124,6 +125,15 @@ class Extension(Struct, frozen=True):
     routes: Sequence[Route] = ()
 
 
+class IdRange(Struct, frozen=True):
+    """Segmentation ids that a plugin chooses from. Both ends are included."""
+
+    network_type: str
+    physical_network: str | None
+    low: int
+    high: int
+
+
 class Plugin(ABC):
     """Decides what networks are made of and how their ports bind. The core stores the answers."""
 
@@ -155,6 +165,10 @@ class Plugin(ABC):
     def release(self, tx: Transaction, segment: Segment) -> None:
         """A segment is free again: it or its network is deleted, and no host carries it."""
         return
+
+    def id_ranges(self) -> Sequence[IdRange]:
+        """The ids that `allocate` chooses from, so that operators can see how many are left."""
+        return ()
 
     def default_mtu(self) -> int:
         """The MTU of a network that asks for none, and the most that a member may ask for."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from quantum import model
 from quantum.errors import InvalidInput, NoNetworkAvailable
 from quantum.model import Network, Segment
-from quantum.plugin import Plugin, SegmentRequest, Transaction
+from quantum.plugin import IdRange, Plugin, SegmentRequest, Transaction
 
 LOWEST_VLAN, HIGHEST_VLAN = 1, 4094
 _IDS = re.compile(r"^\d+$|\d\W+\d|=")
@@ -62,6 +62,10 @@ class BasicVlan(Plugin):
     settings: Settings
     network_types = frozenset({"vlan"})
     section = "basic_vlan"
+
+    def id_ranges(self) -> Sequence[IdRange]:
+        ranges = self.settings.vlan_ranges
+        return [IdRange("vlan", name, ids[0], ids[-1]) for name, ids in ranges if ids]
 
     def default_mtu(self) -> int:
         return self.settings.mtu

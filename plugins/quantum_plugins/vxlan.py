@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from quantum import model
 from quantum.errors import BindingFailed, InvalidInput, NoNetworkAvailable
 from quantum.model import Binding, Host, Network, Port, Segment
-from quantum.plugin import Plugin, SegmentRequest, Transaction
+from quantum.plugin import IdRange, Plugin, SegmentRequest, Transaction
 
 LOWEST_VNI, HIGHEST_VNI = 1, 2**24 - 1
 _OVERHEAD = {4: 50, 6: 70}  # The guest's Ethernet header, VXLAN, UDP and the outer IP header.
@@ -55,6 +55,9 @@ class Vxlan(Plugin):
 
     settings: Settings
     network_types = frozenset({"vxlan"})
+
+    def id_ranges(self) -> Sequence[IdRange]:
+        return [IdRange("vxlan", None, low, high) for low, high in self.settings.vni_ranges]
 
     def default_mtu(self) -> int:
         return self.settings.underlay_mtu - _OVERHEAD[self.settings.ip_version]

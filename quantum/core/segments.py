@@ -104,18 +104,22 @@ def check_mtu(ctx: Context, network: Network, carrying: Sequence[Segment]) -> No
         )
 
 
+def ids_used(tx: Tx, network_type: str, physical_network: str | None, low: int, high: int) -> int:
+    used = _USED_ON_NONE if physical_network is None else _USED_ON
+    space = {"network_type": network_type, "physical_network": physical_network}
+    return int(tx.scalar(used, **space, low=low, high=high))
+
+
 def lowest_free_id(
     tx: Tx, network_type: str, physical_network: str | None, low: int, high: int
 ) -> int | None:
     tx.lock(_LOCK)
-    used = _USED_ON_NONE if physical_network is None else _USED_ON
-    space = {"network_type": network_type, "physical_network": physical_network}
 
     def full_to(end: int) -> bool:
-        return bool(tx.scalar(used, **space, low=low, high=end) > end - low)
+        return ids_used(tx, network_type, physical_network, low, end) > end - low
 
     # The answer is at most this far along, and is exactly there unless ids have been freed.
-    free = low + int(tx.scalar(used, **space, low=low, high=high))
+    free = low + ids_used(tx, network_type, physical_network, low, high)
     if not full_to(free - 1):
         free = low + bisect_left(range(low, free), True, key=lambda end: not full_to(end))
     return free if free <= high else None

@@ -7,7 +7,7 @@ from pathlib import Path
 from quantum import model
 from quantum.errors import InvalidInput, NoNetworkAvailable
 from quantum.model import Network, Segment
-from quantum.plugin import Extension, Plugin, SegmentRequest, Transaction
+from quantum.plugin import Extension, IdRange, Plugin, SegmentRequest, Transaction
 from quantum_plugins.basic_vlan import HIGHEST_VLAN, LOWEST_VLAN, BasicVlan, VlanRange
 from quantum_plugins.cluster import members
 
@@ -31,6 +31,10 @@ class Cluster(Plugin):
     settings: Settings
     routed = True
     migrations = Path(__file__).with_name("migrations")
+
+    def id_ranges(self) -> Sequence[IdRange]:
+        ranges = self.settings.vlan_ranges
+        return [IdRange("vlan", name, ids[0], ids[-1]) for name, ids in ranges if ids]
 
     def default_mtu(self) -> int:
         return self.settings.mtu
