@@ -72,8 +72,9 @@ class Sender:
             reply = self._nova.post("/os-server-external-events", json=body, raise_exc=False)
         except ClientException as error:
             self._auth.invalidate()  # The catalogue comes with the token, and may be mended.
+            cause = str(error).rstrip(".")
             raise Unreachable(
-                f"Cannot log in to Keystone, or find or reach Nova: {error} Check [nova]."
+                f"Cannot log in to Keystone, or find or reach Nova: {cause}. Check [nova]."
             ) from None
         if reply.status_code == 404 and _NONE_KNOWN in reply.content:
             return
