@@ -85,7 +85,8 @@ def _read(config: Config) -> dict[str, Any]:
         for name in (*(old.name for old in option.deprecated_opts), option.dest)
     }
     fields = [(name, _type_of(option) | None, None) for name, option in names.items()]
-    section = config.section(SECTION, msgspec.defstruct("AuthToken", fields, bases=(Settings,)))
+    kind: Any = msgspec.defstruct("AuthToken", fields, bases=(Settings,))
+    section = config.section(SECTION, kind)
     given = {}
     for name, value in msgspec.structs.asdict(section).items():
         if value is None:
