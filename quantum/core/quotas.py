@@ -47,7 +47,7 @@ class Limits(Shape[Any]):
 
     name = "quota"
     fields = (
-        *(Field(kind, Integer(NO_LIMIT, highest(kind)), update=Who.ADMIN) for kind in KINDS),
+        *(Field(kind, Integer(NO_LIMIT), update=Who.ADMIN) for kind in KINDS),
         Field("force", Boolean(), update=Who.ADMIN),
         Field("check_limit", Boolean(), update=Who.ADMIN),
     )
@@ -163,7 +163,7 @@ def _limit(ctx: Context, kind: str, chosen: int | None) -> int:
 
 
 def _most(kind: str, limit: int) -> int:
-    return highest(kind) if limit == NO_LIMIT else limit
+    return highest(kind) if limit == NO_LIMIT else min(limit, highest(kind))
 
 
 def _fits(kind: str, now: Standing, more: int) -> bool:

@@ -30,5 +30,5 @@ KINDS: tuple[str, ...] = QuotaSettings.__struct_fields__
 
 
 def highest(kind: str) -> int:
-    """The highest limit that can be set. It holds where there is no limit, too."""
+    """The highest default. No project has more, whatever its own limit."""
     return MOST_RULES if kind == "security_group_rule" else 2**31 - 1

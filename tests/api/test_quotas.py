@@ -88,7 +88,7 @@ def test_a_bad_limit_changes_nothing(common):
     project = Project(common)
     project.api.create("router")
     bad = [{"port": value} for value in (-2, 2**31, 1.5, True, None, "many")]
-    bad += [{"ports": 1}, {"security_group_rule": 20_001}, {"router": 0}]
+    bad += [{"ports": 1}, {"security_group_rule": 2**31}, {"router": 0}]
     for limits in [*bad, {"force": True, "check_limit": True}]:
         assert project.set(network=1, **limits).status == 400, limits
     assert common.http("PUT", f"/v2.0/quotas/{'x' * 256}", {"quota": {"port": 1}}).status == 400
@@ -223,9 +223,10 @@ def test_deleted_networks_cannot_hold_every_vlan_while_a_host_is_silent(common):
     assert project.api.create("network")
 
 
-def test_no_limit_still_leaves_the_cap_on_rules(common, monkeypatch):
+@pytest.mark.parametrize("limit", [-1, 2**31 - 1])
+def test_no_limit_still_leaves_the_cap_on_rules(common, monkeypatch, limit):
     monkeypatch.setattr("quantum.model.quotas.MOST_RULES", 3)
-    project = Project(common, security_group_rule=-1)
+    project = Project(common, security_group_rule=limit)
     project.api.create("security_group")
     with over("security_group_rule"):
         project.api.create("security_group")
