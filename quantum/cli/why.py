@@ -107,7 +107,8 @@ def _show(found: Diagnosis) -> None:
     if first.advice or first.fix:
         _line("Mend:  ", first.advice or "Run this.", "cyan")
     if first.fix:
-        click.secho(f"\n    {one_line(first.fix)}", bold=True)
+        fix = one_line(first.fix).replace(" && openstack ", " &&\n    openstack ")
+        click.secho(f"\n    {fix}", bold=True)
 
 
 def _line(label: str, text: str, colour: str) -> None:

@@ -6,11 +6,12 @@ from msgspec import Struct
 
 DEFAULT_SECONDS = 3.5  # With a command's own start, that is an answer within 5 s.
 
+Stage = Literal["source", "target", "there", "back"]
 Result = Literal["passed", "failed", "not_checked"]
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    stage: Literal["source", "target", "there", "back"]
+    stage: Stage
     title: str
     check: str
     result: Result

@@ -105,10 +105,10 @@ class GuestSeen(Struct, frozen=True, kw_only=True):
 
 
 class CrossingSeen(Struct, frozen=True, kw_only=True):
+    met: bool
+    """Whether any frame came from the peer."""
     largest: int
-    """The largest payload that came from the peer, or 0."""
-    ip: bool
-    """Whether an IP packet came too. Only those meet a host's firewall."""
+    """The size of the largest IP packet that did, or 0."""
     began_ago: float
     """Before the answer was sent."""
     ended_after: float

@@ -70,7 +70,8 @@ class Inquirer(Service):
         question, state, whole = inquiry.question, self._state, True
         segment_ids = set(inquiry.legs)
         for probe in question.guests:
-            if (port := state.ports.get(probe.port_id)) and port.id in inquiry.state.ports:
+            port = state.ports.get(probe.port_id)
+            if port and port.role == "guest" and port.id in inquiry.state.ports:
                 segment_ids.add(port.segment_id)
                 if seen := looks.guest(self._sources, port):
                     look.guests[port.id] = seen

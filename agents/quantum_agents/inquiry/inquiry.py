@@ -94,13 +94,13 @@ class Inquiry:
     def run(self, tell: Callable[[Answer], None]) -> None:
         """A probe that cannot be sent is left out of the answer, which then says why."""
         with self._open:
+            self._open.callback(setattr, self, "done", True)
             self._attempt(self._make_legs)
             self.settled.wait(self._came + self.question.seconds * _SETTLING - time.monotonic())
             self.settled.set()
             if look := self.look:
                 self._probe(look)
                 tell(self._answer(look))
-        self.done = True
 
     def _make_legs(self) -> None:
         if self.legs:
@@ -135,7 +135,7 @@ class Inquiry:
             crossings={
                 key: CrossingSeen(
                     largest=each.largest,
-                    ip=each.ip,
+                    met=each.met,
                     began_ago=now - each.began,
                     ended_after=each.ended - self._came,
                 )

@@ -21,13 +21,13 @@ _SWEPT_PREFIX = 24
 
 _EXPERIMENT, _EXPERIMENT_OVER_IP = 0x88B5, 253  # Both are set aside for such use.
 _DUMMY = IPv4Address("192.0.0.8")  # For a sender that has no address: RFC 7600.
-_HELLO = struct.Struct("!HH?")  # Its own size; the largest, and whether any IP, that has come.
-_SMALL = 64
+_HELLO = struct.Struct("!H")  # The size of the largest packet that has come.
+_SMALL, _IP_HEADER = 64, 20
 
 
 class Crossed(NamedTuple):
+    met: bool
     largest: int
-    ip: bool
     began: float
     ended: float
 
@@ -122,31 +122,35 @@ def knock(
 
 
 def cross(line: Line, mac: bytes, peer: bytes, mtu: int, seconds: float) -> Crossed:
-    """Trade frames with another host that does the same, until both have had all that can pass."""
+    """Trade frames with another host that does the same, until both have had all that can pass.
+
+    One frame of each round holds no IP, and so passes any firewall.
+    """
     began = time.monotonic()
-    largest, ip = 0, False  # What has come.
-    taken, ip_taken = 0, False  # What the peer says has reached it.
+    met, largest, taken = False, 0, 0  # `taken` is the peer's `largest`, as it last said.
     for pause in _rounds(seconds, _ROUND_SECONDS):
         # Once the two have met, each round halves at least what is unknown of the limit.
         between = (taken + (1 << n) for n in range(16)) if taken else ()
-        sizes = [mtu, *(size for size in between if size < mtu), min(_SMALL, mtu)]
-        line.send(*(_hello(peer, mac, size, largest, ip) for size in sizes))
-        over_ip = Ip(_DUMMY, _DUMMY, _EXPERIMENT_OVER_IP, _HELLO.pack(0, largest, ip))
-        line.send(packets.ip_frame(peer, mac, over_ip, hops=1))
-        if (largest, ip) == (taken, ip_taken) == (mtu, True):
+        said = _HELLO.pack(largest)
+        # Small ones first: a switch may drop the rest of a batch with one that is too big.
+        sizes = [_SMALL, *(size for size in between if size < mtu), mtu]
+        line.send(packets.frame(peer, mac, _EXPERIMENT, said.ljust(_SMALL, b"\0")))
+        line.send(*(_hello(peer, mac, said, size) for size in sizes))
+        if largest == taken == mtu:
             break
         for data, outgoing in line.hear(pause):
-            if not outgoing and data[:12] == mac + peer:
-                packet = packets.as_ip(data)
-                body = (packet.body if packet else data[14:]).ljust(_HELLO.size, b"\0")
-                size, its_largest, its_ip = _HELLO.unpack_from(body)
-                largest, ip = max(largest, min(size, mtu)), ip or packet is not None
-                taken, ip_taken = max(taken, its_largest), ip_taken or its_ip
-    return Crossed(largest, ip, began, time.monotonic())
+            if outgoing or data[:12] != mac + peer or len(data) < _SMALL:
+                continue
+            if packet := packets.as_ip(data):
+                largest = max(largest, min(int.from_bytes(data[16:18]), mtu))
+                taken = max(taken, _HELLO.unpack_from(packet.body.ljust(_HELLO.size))[0])
+            met = True
+    return Crossed(met, largest, began, time.monotonic())
 
 
-def _hello(to: bytes, mac: bytes, size: int, largest: int, ip: bool) -> bytes:
-    return packets.frame(to, mac, _EXPERIMENT, _HELLO.pack(size, largest, ip).ljust(size, b"\0"))
+def _hello(to: bytes, mac: bytes, said: bytes, size: int) -> bytes:
+    packet = Ip(_DUMMY, _DUMMY, _EXPERIMENT_OVER_IP, said.ljust(size - _IP_HEADER, b"\0"))
+    return packets.ip_frame(to, mac, packet, hops=1)
 
 
 def _rounds(seconds: float, pause: float) -> Iterator[float]:

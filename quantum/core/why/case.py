@@ -52,8 +52,10 @@ class Guest:
     """A Linux host on its segment: its own, if it has one."""
     held: bool
     """A listener keeps it from being ACTIVE."""
-    dhcp_fault: str | None
-    """What the network host that serves it last reported, or None if its own host does."""
+    dhcp_host: str | None
+    """The network host that serves it: empty if there is none, and None if its own host does."""
+    dhcp_fault: str
+    """What that network host last reported."""
     floating: Sequence[FloatingIp]
     other_nics: bool
 
@@ -116,7 +118,7 @@ class Case:
     external_id: str
     """The external network that a new gateway would be on, if there is only one to choose."""
     spare_router_id: str
-    """The target's project's, if it has just one."""
+    """The target's project's, if it has just one and the guests' subnets could join it."""
 
 
 def called(resource: Owned, otherwise: str = "") -> str:

@@ -40,7 +40,7 @@ class Evidence:
         """Whether a probe has shown that IP crosses the host's switch."""
         answer = self.of(host)
         return answer is not None and (
-            any(each.ip for each in answer.crossings.values())
+            any(each.largest for each in answer.crossings.values())
             or any(each.switched for each in answer.guests.values())
         )
 

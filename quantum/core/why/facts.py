@@ -1,7 +1,7 @@
 """Reads what should be along a path. It costs the same in a cloud of any size."""
 
 from collections.abc import Collection, Sequence
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 from sqlalchemy import Text, bindparam, cast, or_, select
 
@@ -59,8 +59,6 @@ _LIKELY_MEMBERS = select(tables.ports).where(
     or_(_ports.id.in_(_HOLDERS), cast(_ports.allowed_address_pairs, Text) != "[]"),
 )
 
-_NO_DHCP_HOST = "No network host serves this network's DHCP."
-
 
 def gather(ctx: Context, to: Choice, origin: Choice | None, service: Service | None) -> Case:
     version = _version(to, origin)
@@ -81,14 +79,14 @@ def gather(ctx: Context, to: Choice, origin: Choice | None, service: Service | N
     target_address = target.address if target else to.address or ANYONE[version]
     guests = [each for each in (source, target) if each]
     gateways = _gateways(ctx, guests)
-    names = {name for guest in guests for name in (guest.host, guest.witness)}
+    names = {
+        name for guest in guests for name in (guest.host, guest.witness, guest.dhcp_host or "")
+    }
     names.update(name for gateway in gateways for name in gateway.homes)
     used = {id for guest in guests for id in guest.port.security_groups}
     rules = store.rules_of(ctx, used)
     remotes = {r.remote_group_id for its in rules.values() for r in its if r.remote_group_id}
     externals = ctx.tx.all(_EXTERNAL)
-    project_id = guests[-1].port.project_id if guests else ""
-    spare = ctx.tx.all(_ROUTERS_OF, project_id=project_id)
     return Case(
         caller=ctx.caller,
         now=ctx.tx.now,
@@ -114,7 +112,7 @@ def gather(ctx: Context, to: Choice, origin: Choice | None, service: Service | N
         external_id=(
             externals[0].id if externals and (externals[0].is_default or not externals[1:]) else ""
         ),
-        spare_router_id=spare[0].id if len(spare) == 1 else "",
+        spare_router_id=_spare_router(ctx, guests),
     )
 
 
@@ -146,6 +144,7 @@ def _guest(ctx: Context, port: Port, address: str, version: int) -> Guest:
     segment = next((each for each in network.segments if each.id == home), network.segments[0])
     linux = bool(row and ctx.tx.all_among(_HOSTS, [row.host])[0].runs_services)
     witness = ctx.tx.scalar(_WITNESS, segment_id=segment.id, since=ctx.alive_since)
+    dhcp_host, dhcp_fault = _dhcp(ctx, segment, [*subnets.values()], linux)
     owner = {"device_id": port.device_id, "project_id": port.project_id}
     return Guest(
         port=port,
@@ -157,7 +156,8 @@ def _guest(ctx: Context, port: Port, address: str, version: int) -> Guest:
         found_on="" if row else _found_on(ctx, port),
         witness=port.host if linux else witness or "",
         held=bool(row and row.wired and status.standings(ctx, [row])[0].status != "ACTIVE"),
-        dhcp_fault=_dhcp_fault(ctx, segment, [*subnets.values()], linux),
+        dhcp_host=dhcp_host,
+        dhcp_fault=dhcp_fault,
         floating=[
             each
             for each in floating
@@ -177,14 +177,27 @@ def _found_on(ctx: Context, port: Port) -> str:
     return str(names[0]) if len(names) == 1 and names[0] != port.host else ""
 
 
-def _dhcp_fault(
+def _dhcp(
     ctx: Context, segment: Segment, subnets: Sequence[Subnet], linux: bool
-) -> str | None:
+) -> tuple[str | None, str]:
     here = [each for each in subnets if each.segment_id in (None, segment.id) and each.enable_dhcp]
     if linux and all(each.distributed for each in here):
-        return None
+        return None, ""
     row = ctx.tx.first(_DHCP, segment_id=segment.id)
-    return _NO_DHCP_HOST if row is None else "" if row.wired else f"On {row.host}: {row.reason}"
+    return (row.host, "" if row.wired else row.reason) if row else ("", "")
+
+
+def _spare_router(ctx: Context, guests: Sequence[Guest]) -> str:
+    rows = ctx.tx.all(_ROUTERS_OF, project_id=guests[-1].port.project_id) if guests else ()
+    if len(rows) != 1:
+        return ""
+    clashes = (
+        ip_network(each.cidr).overlaps(ip_network(guest.subnet.cidr))
+        for each in wiring.read(ctx, rows[0].id).interfaces
+        for guest in guests
+        if guest.subnet and guest.subnet.id != each.subnet_id
+    )
+    return "" if any(clashes) else str(rows[0].id)
 
 
 def _gateways(ctx: Context, guests: Sequence[Guest]) -> list[Gateway]:

@@ -46,6 +46,10 @@ def _port(case: Case, guest: Guest) -> Finding:
 def _on_linux(case: Case, evidence: Evidence, guest: Guest) -> Iterator[Finding]:
     host, name = guest.host, guest.name
     answer = evidence.ask(host, GuestProbe(guest.port.id, guest.address))
+    to_dhcp = []
+    if server := guest.dhcp_host:
+        between = f"{name} and its DHCP server"
+        to_dhcp = [hosts.crossing(evidence, guest.network, guest.segment, host, server, between)]
     silent = hosts.agent(case, evidence, host, "host", f"{name}'s host")
     repairs = " ".join(answer.repairs) if answer else ""
     yield silent or passed(
@@ -76,7 +80,8 @@ def _on_linux(case: Case, evidence: Evidence, guest: Guest) -> Iterator[Finding]
     else:
         yield unchecked("switch", "No probe was sent across its host's switch.")
     if guest.subnet and enabled and not fault:
-        yield _dhcp(guest, f"On {host}: {seen.dhcp_fault}" if seen.dhcp_fault else "")
+        yield _dhcp(guest, seen.dhcp_fault)
+        yield from to_dhcp
     yield _address(case, guest, seen.answers, seen.uses)
 
 
@@ -102,7 +107,8 @@ def _elsewhere(case: Case, evidence: Evidence, guest: Guest) -> Iterator[Finding
         elif port.admin_state_up and guest.network.admin_state_up:
             cause, mend = split(port.status_reason)
             yield failed("device", f"The device of {name} is not wired.", cause, advice=mend)
-    yield _dhcp(guest, "")
+    if guest.subnet:
+        yield _dhcp(guest, "", needed=not answers)
     yield _address(case, guest, answers, ())
 
 
@@ -169,20 +175,29 @@ def _dropped(evidence: Evidence, guest: Guest, what: str) -> Finding:
     )
 
 
-def _dhcp(guest: Guest, fault: str) -> Finding:
+def _dhcp(guest: Guest, own_fault: str, *, needed: bool = True) -> Finding:
     assert guest.subnet
     if not guest.subnet.enable_dhcp:
         return unchecked("dhcp", f"Subnet {guest.subnet.cidr} has no DHCP.")
-    if fault := fault or guest.dhcp_fault or "":
+    down = f"The DHCP server for {guest.name} is not running."
+    if guest.dhcp_host == "":
+        if not needed:
+            return unchecked("dhcp", "No DHCP server serves it.")
         return failed(
             "dhcp",
-            f"The DHCP server for {guest.name} is not running.",
-            fault,
+            down,
+            f"No network host serves DHCP to {guest.name}.",
+            advice="Set `[agent] network_host = true` on a host that reaches its network.",
+        )
+    if fault := own_fault or guest.dhcp_fault:
+        return failed(
+            "dhcp",
+            down,
+            f"On {guest.dhcp_host or guest.host}, {fault}",
             advice="Remove what is in its way. The agent tries again every 5 s.",
         )
-    if guest.dhcp_fault is not None:
-        return passed("dhcp", "DHCP serves it.", "Its network host last reported DHCP running.")
-    return passed("dhcp", "DHCP serves it.")
+    reported = guest.dhcp_host and f"DHCP serves it from {guest.dhcp_host}, as that last reported."
+    return passed("dhcp", "DHCP serves it.", reported or "")
 
 
 def _address(case: Case, guest: Guest, answers: bool | None, uses: tuple[str, ...]) -> Finding:

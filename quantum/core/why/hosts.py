@@ -86,14 +86,16 @@ def crossing(
     if len(seen) < 2:
         return unchecked("trunk", unknown, f"{unknown} {errors(evidence, one, other)}")
     way, ends = carrier(segment), f"between {one} and {other}"
-    if not (largest := min(each.largest for each in seen)):
-        # By the server's own stamps, each listened from no later and until no earlier than this.
-        windows = [
-            (heard.answered_at - each.began_ago, heard.asked_at + each.ended_after)
-            for heard, each in zip((evidence.heard[one], evidence.heard[other]), seen, strict=True)
-        ]
-        if min(end for _, end in windows) - max(at for at, _ in windows) < _TOGETHER_SECONDS:
-            return unchecked("trunk", unknown, f"{unknown} The hosts were too slow to meet.")
+    if (largest := min(each.largest for each in seen)) >= network.mtu:
+        return passed("trunk", fine, f"{way} carries {network.mtu} bytes each way {ends}.")
+    # By the server's own stamps, each listened from no later and until no earlier than this.
+    windows = [
+        (heard.answered_at - each.began_ago, heard.asked_at + each.ended_after)
+        for heard, each in zip((evidence.heard[one], evidence.heard[other]), seen, strict=True)
+    ]
+    if min(end for _, end in windows) - max(at for at, _ in windows) < _TOGETHER_SECONDS:
+        return unchecked("trunk", unknown, f"{unknown} The hosts were too slow to meet.")
+    if not all(each.met for each in seen):
         mend = f"Allow {way} on the switch ports of both, and on every trunk between them."
         if segment.network_type == "vxlan":
             mend = "Let UDP port 4789 pass between their tunnel addresses."
@@ -105,27 +107,25 @@ def crossing(
             f"{way} does not pass {ends}, though both have their uplinks.",
             advice=mend,
         )
-    if largest < network.mtu:
-        lower = openstack("network", "set", "--mtu", largest, network.id)
-        return failed(
-            "mtu",
-            f"{name} has an MTU of {network.mtu}, but loses packets over {largest} bytes.",
-            f"{name} has an MTU of {network.mtu}, but {way} carries only {largest} bytes {ends}.",
-            advice=(
-                "Have the MTU of the switches on the way raised. Or lower the network's, which "
-                "each guest learns when it renews its lease."
-            ),
-            fix=lower if largest >= _LEAST_MTU else "",
-            owner=network.project_id,
-        )
-    if not all(each.ip for each in seen):
+    if not largest:
         return suspect(evidence, [one, other]) or failed(
             "firewall",
             "A firewall that is not Quantum's drops the guest's packets.",
             f"{way} carries frames {ends}, but something drops those that hold IP.",
             advice="Look at both hosts' firewalls, and at the access lists of the switches.",
         )
-    return passed("trunk", fine, f"{way} carries {network.mtu} bytes each way {ends}.")
+    lower = openstack("network", "set", "--mtu", largest, network.id)
+    return failed(
+        "mtu",
+        f"{name} has an MTU of {network.mtu}, but loses packets over {largest} bytes.",
+        f"{name} has an MTU of {network.mtu}, but {way} carries only {largest} bytes {ends}.",
+        advice=(
+            "Have the MTU of the switches on the way raised. Or lower the network's, which "
+            "each guest learns when it renews its lease."
+        ),
+        fix=lower if largest >= _LEAST_MTU else "",
+        owner=network.project_id,
+    )
 
 
 def carrier(segment: Segment) -> str:

@@ -93,7 +93,7 @@ def foreign(case: Case, evidence: Evidence, guest: Guest, hop: str | None, to: s
     return failed(
         "interface",
         f"No router has an interface on subnet {subnet.cidr}, and nothing else answers at {hop}.",
-        advice="Add the subnet to a router.",
+        advice="Add the subnet to a router, unless one that is not Quantum's should be there.",
         fix=attach(case, subnet),
         owner=subnet.project_id,
     )

@@ -18,8 +18,8 @@ from quantum.hints import shown
 from quantum.model import FloatingIp, Port
 
 OUTSIDE = "outside"
-ANYONE = {4: "192.0.2.1", 6: "2001:db8::1"}
-"""They stand for `outside`. Both are set aside for documentation, so no answer reaches anyone."""
+ANYONE = {4: "192.0.0.8", 6: "100::1"}
+"""They stand for `outside`. No one has them (RFC 7600, RFC 6666), so an answer reaches no one."""
 
 _MOST = 64
 _TEXT = bindparam("text", type_=String)

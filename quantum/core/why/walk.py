@@ -1,7 +1,6 @@
 """Walks a path: each guest's own standing, the way there, and the way back. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
 
 from quantum.core.why import guests, hosts, routers, rules
 from quantum.core.why.case import Case, Gateway, Guest, called, within
@@ -9,7 +8,7 @@ from quantum.core.why.evidence import Evidence
 from quantum.core.why.findings import Finding, failed, openstack, passed, unchecked
 from quantum.core.why.questions import Heard
 from quantum.core.why.subjects import ANYONE
-from quantum.model.diagnosis import Diagnosis, Step
+from quantum.model.diagnosis import Diagnosis, Stage, Step
 from quantum.model.questions import Question
 
 _BEYOND = "What lies beyond that is not Quantum's."
@@ -74,15 +73,16 @@ class _Walk:
         self._arrives = False
         """Whether there is a route to the target, working or not."""
 
-    def stages(self) -> list[tuple[Any, str, list[Finding]]]:
+    def stages(self) -> list[tuple[Stage, str, list[Finding]]]:
         case = self._case
         if case.floating and not case.target:
             text = f"Floating IP {case.target_address} leads to no port."
             advice = f"Run `openstack floating ip set --port PORT {case.target_address}`."
             lost = failed("floating", text, advice=advice, owner=case.floating.project_id)
             return [("target", case.target_address, [lost])]
-        ends = [(name, g) for name, g in (("source", case.source), ("target", case.target)) if g]
-        found: list[tuple[Any, str, list[Finding]]] = [
+        both: dict[Stage, Guest | None] = {"source": case.source, "target": case.target}
+        ends = [(stage, guest) for stage, guest in both.items() if guest]
+        found: list[tuple[Stage, str, list[Finding]]] = [
             (
                 stage,
                 ", ".join(filter(None, [guest.name, guest.address])),
@@ -120,6 +120,9 @@ class _Walk:
             yield unchecked("ingress", "Security groups were not judged, as no port was named.")
             return
         yield (verdict := rules.judge(case, target, "ingress", service, self._seen_as))
+        if not (case.source or case.caller.is_admin or self._seen_as == ANYONE[case.version]):
+            # The guest's answer goes to a stranger, whom it must be allowed to call.
+            sent = rules.judge(case, target, "egress", service, self._seen_as).result == "passed"
         if sent and verdict.result == "passed":
             yield guests.knock(case, self._evidence, target, service, self._seen_as, clear=clear)
         else:
@@ -253,6 +256,8 @@ class _Walk:
                     host = routers.places(gateway, target)[0]
                     yield routers.running(case, self._evidence, gateway, host)
                     yield self._cross(source, host, source.host, between)
+        elif target is None and self._first_router:
+            yield passed("route", f"Replies come back by {self._first_router.name}.")
         yield passed("replies", "Security groups pass the replies of what they allow.")
 
     def _through(
