@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 AUDIT_SECONDS = (
     5  # Each audit runs a program or two, which at this pace costs about 0.2% of a core.
 )
-_FRESH_SECONDS = 1  # A question brings the next audit forward, unless the last is so recent.
+_FRESH_SECONDS = 1  # A question brings the next audit forward, to this long after the last.
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.02, 0.5
 _STEPS_BETWEEN_REPORTS = 5  # More than one change takes, so only a storm is reported half-way.
 
@@ -74,7 +74,7 @@ class Agent:
         serving = services(around)
         self._inquirer = Inquirer(around, host, self._reconciler, serving)
         self._services.members = [*serving, self._inquirer]
-        self._next_audit = 0.0
+        self._audited = self._next_audit = 0.0
         self._runner = Runner(drivers, self._reporter.tell_outcome)
         self._orders: tuple[Order, ...] | None = None
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -99,7 +99,8 @@ class Agent:
             self._take_calls()
             try:
                 if time.monotonic() >= self._next_audit:
-                    self._next_audit = time.monotonic() + AUDIT_SECONDS
+                    self._audited = time.monotonic()
+                    self._next_audit = self._audited + AUDIT_SECONDS
                     self._reconciler.audit()
                 busy = all(self._reconciler.step() for _ in range(_STEPS_BETWEEN_REPORTS))
                 pause = _FIRST_RETRY_SECONDS
@@ -129,9 +130,8 @@ class Agent:
             self._runner.want(self._orders, {} if outage else self._reconciler.statuses)
 
     def _hear(self, state: HostState, update: HostUpdate) -> None:
-        asked = self._inquirer.ask(state, update.questions)
-        if asked and self._next_audit - time.monotonic() < AUDIT_SECONDS - _FRESH_SECONDS:
-            self._next_audit = 0
+        if self._inquirer.ask(state, update.questions):
+            self._next_audit = min(self._next_audit, self._audited + _FRESH_SECONDS)
         self._reconciler.want(state, update)
         self._orders = update.orders
         self._note_try()

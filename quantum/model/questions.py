@@ -94,8 +94,10 @@ class GuestSeen(Struct, frozen=True, kw_only=True):
     """For its address. None if it was not asked."""
     uses: tuple[str, ...] = ()
     """If it does not, the addresses that it was heard with."""
+    other_mac: str = ""
+    """The one that it answers with, unless that is its port's."""
     switched: bool | None = None
-    """Whether IP crosses the host's switch to its device. None if none was sent."""
+    """Whether the host's switch passes frames from it and to it. None if that was not tried."""
     delivered: bool | None = None
     """Whether the knock reached its device. None if none was sent."""
     reply: str = ""

@@ -164,12 +164,13 @@ def test_faults_between_hosts(why, undo, pair):
     works()
 
     if lab.switch == "linuxbridge":
-        restore = rules(undo, host, DOCKER)
-        assert not connects(db, web.address, 0.1)
-        why.finds("firewall", "in chain FORWARD of table ip filter", *question)
-        why.mend()
-        works()
-        restore()
+        for table in (DOCKER, DOCKER.replace("policy drop", "counter drop")):
+            restore = rules(undo, host, table)
+            assert not connects(db, web.address, 0.1)
+            why.finds("firewall", "in chain FORWARD of table ip filter", *question)
+            why.mend()
+            works()
+            restore()
 
     lab.trunk.ip("link set host1 mtu 1400")
     why.finds("mtu", "has an MTU of 1500, but", *question)
@@ -206,6 +207,10 @@ def test_faults_of_addresses_and_guests(why, undo, pair):
     restore = rules(undo, web, inside)
     why.finds("guest", "gets TCP port 22, but does not answer", *question)
     restore()
+
+    web.ip("link set eth0 address 02:00:00:00:00:77")
+    why.finds("address", "uses the MAC 02:00:00:00:00:77", *question)
+    web.ip(f"link set eth0 address {web.mac}")
 
     web.ip("address flush dev eth0", "address add 10.0.0.77/24 dev eth0")
     why.finds("address", f"uses 10.0.0.77, but its port has {web.address}", *question)

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from quantum.model import Host
 from quantum.model.hoststate import HostState
 from quantum.model.questions import Answer, Question
@@ -46,7 +48,7 @@ class Inquirer(Service):
                 continue
             inquiry = self._inquiries[question.id] = Inquiry(question, self._host.name, state)
             self.legs.update((name, Leg(segment_id=id)) for id, name in inquiry.legs.items())
-            threading.Thread(target=inquiry.run, args=[self.around.tell], daemon=True).start()
+            threading.Thread(target=inquiry.run, args=[self._tell], daemon=True).start()
         return bool(new)
 
     def audit(self) -> None:
@@ -59,11 +61,14 @@ class Inquirer(Service):
         """Call it whenever the loop has done some work."""
         for inquiry in self._inquiries.values():
             if not inquiry.settled.is_set():
-                look = Look(outage=outage, repairs=self._repairs.recent)
+                look = Look(outage=outage)
                 whole = bool(outage) or self._fill(look, inquiry)
                 inquiry.look = look
                 if whole:
                     inquiry.settled.set()
+
+    def _tell(self, answer: Answer) -> None:
+        self.around.tell(replace(answer, repairs=self._repairs.recent))
 
     def _fill(self, look: Look, inquiry: Inquiry) -> bool:
         """False if something is still on its way."""

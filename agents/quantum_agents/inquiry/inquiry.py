@@ -49,7 +49,6 @@ class Look:
     """What the loop saw, once it had done all that it had to."""
 
     outage: str = ""
-    repairs: tuple[str, ...] = ()
     guests: dict[str, GuestSeen] = field(default_factory=dict)
     routers: dict[str, RouterLook] = field(default_factory=dict)
     segments: dict[str, Trouble] = field(default_factory=dict)
@@ -128,7 +127,6 @@ class Inquiry:
             question_id=self.question.id,
             outage=look.outage,
             error=" ".join(dict.fromkeys(self._errors))[:500],
-            repairs=look.repairs,
             segments=look.segments,
             chains=tuple(self._chains),
             guests=self._guests,
@@ -163,12 +161,15 @@ class Inquiry:
             return
         tap = self._line(seen.device, self._own_port)
         guest = mac_bytes(self.state.ports[id].mac_address), ip_address(probe.address)
-        held = probes.addresses(tap, *guest, self._mac, self._seconds())
-        uses = tuple(map(str, sorted(held - {guest[1]}, key=int)[:3]))
-        seen = self._guests[id] = replace(seen, answers=guest[1] in held, uses=uses)
-        if not (has_leg and seen.answers):  # Else the switch would flood what is meant for it.
+        held = probes.addresses(tap, guest[1], self._mac, self._seconds())
+        uses = tuple(map(str, sorted(held.keys() - {guest[1]}, key=int)[:3]))
+        its_mac = held.get(guest[1], guest[0])
+        other_mac = "" if its_mac == guest[0] else its_mac.hex(":")
+        seen = replace(seen, answers=guest[1] in held, uses=uses, other_mac=other_mac)
+        self._guests[id] = seen
+        if other_mac or not (has_leg and seen.answers):  # A MAC that it chose may be anyone's.
             return
-        switched = probes.switched(self._lines[id], tap, guest[0], self._mac, self._seconds())
+        switched = probes.switched(self._lines[id], tap, guest, self._mac, self._seconds())
         seen = self._guests[id] = replace(seen, switched=switched)
         knock = next((each for each in self.question.knocks if each.port_id == id), None)
         if knock and switched:

@@ -45,16 +45,16 @@ def frame(to: bytes, sender: bytes, kind: int, payload: bytes) -> bytes:
     return to + sender + kind.to_bytes(2) + payload
 
 
-def who_has(address: Address, sender: bytes, to: bytes = b"", own: Address | None = None) -> bytes:
+def who_has(address: Address, sender: bytes, own: Address | None = None) -> bytes:
     """With no address of its `own`, it changes nothing that its hearer knows of another's."""
     if address.version == 4:
         source = own.packed if own else bytes(4)
         request = _ARP.pack(1, IPV4, 6, 4, 1, sender, source, bytes(6), address.packed)
-        return frame(to or EVERYONE, sender, ARP, request).ljust(60, b"\0")
+        return frame(EVERYONE, sender, ARP, request).ljust(60, b"\0")
     group = IPv6Address(IPv6Address("ff02::1:ff00:0").packed[:13] + address.packed[13:])
     body = struct.pack("!B7x16sBB6s", SOLICITATION, address.packed, 1, 1, sender)
     packet = Ip(own or IPv6Address(link_local(sender.hex(":"))), group, ICMPV6, body)
-    return ip_frame(to or b"\x33\x33" + group.packed[12:], sender, packet, hops=255)
+    return ip_frame(b"\x33\x33" + group.packed[12:], sender, packet, hops=255)
 
 
 def ip_frame(to: bytes, sender: bytes, packet: Ip, hops: int = 64) -> bytes:

@@ -53,40 +53,49 @@ def neighbour(
     return False
 
 
-def addresses(
-    tap: Line, guest_mac: bytes, address: Address, mac: bytes, seconds: float
-) -> set[Address]:
-    """Those that a guest owns up to. It is asked for the others near its own only if it must be.
+def addresses(tap: Line, address: Address, mac: bytes, seconds: float) -> dict[Address, bytes]:
+    """Those that a guest owns up to, with its MAC for each.
 
-    The questions go straight to its device, so no one else hears them.
+    It is asked for the others near its own only if it must be. The questions go straight to its
+    device, so no one else hears them.
     """
-    heard: set[Address] = set()
+    heard: dict[Address, bytes] = {}
     for number, pause in enumerate(_rounds(seconds, _AGAIN_SECONDS)):
-        tap.send(packets.who_has(address, mac, guest_mac))
+        tap.send(packets.who_has(address, mac))
         if number == 1 and address.version == 4:
             near = ip_network((address, _SWEPT_PREFIX), strict=False)
-            tap.send(*(packets.who_has(other, mac, guest_mac) for other in near))
-        for _, own, _ in _words(tap.hear(pause)):
+            tap.send(*(packets.who_has(other, mac) for other in near))
+        for its_mac, own, _ in _words(tap.hear(pause)):
             if own == address:
-                return {address}
+                return {address: its_mac}
             if own.version == address.version and not (own.is_unspecified or own.is_link_local):
-                heard.add(own)
+                heard[own] = its_mac
         if heard and number > 1:
             break
     return heard
 
 
-def switched(leg: Line, tap: Line, guest_mac: bytes, mac: bytes, seconds: float) -> bool:
-    """Whether IP crosses the switch to a guest's device, whatever its security groups are.
+def switched(
+    leg: Line, tap: Line, guest: tuple[bytes, Address], mac: bytes, seconds: float
+) -> bool:
+    """Whether the switch passes frames from and to a guest, whatever its security groups are.
 
-    Every filter passes DHCP's answers. This one is empty, and for an address that no guest has.
+    The guest's answer for its address must reach the leg. That also teaches the switch where the
+    guest is, so the leg's packet is not flooded. It is shaped like DHCP's answers, which every
+    filter passes, but is empty, and for an address that no guest has.
     """
+    guest_mac, address = guest
     body = packets.opening(UDP, 4, DHCP_SERVER[4], DHCP_CLIENT[4])
     frame = packets.ip_frame(guest_mac, mac, Ip(_DUMMY, _DUMMY, UDP, body), hops=1)
+    came = False
     for pause in _rounds(seconds, _ROUND_SECONDS):
-        leg.send(frame)
-        if any(outgoing and data.startswith(frame) for data, outgoing in tap.hear(pause)):
-            return True
+        if not came:
+            tap.send(packets.who_has(address, mac))
+            came = any(word[:2] == guest for word in _words(leg.hear(pause)))
+        if came:
+            leg.send(frame)
+            if any(outgoing and data.startswith(frame) for data, outgoing in tap.hear(pause)):
+                return True
     return False
 
 

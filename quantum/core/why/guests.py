@@ -72,7 +72,7 @@ def _on_linux(case: Case, evidence: Evidence, guest: Guest) -> Iterator[Finding]
         yield passed("uplink", "Its host's uplink is up.", f"The uplink for {way} is up.")
     dropping = next((chain for chain in answer.chains if chain.drops), None)
     if seen.switched:
-        yield passed("switch", "A probe crosses its host's switch to its device.")
+        yield passed("switch", "Probes cross its host's switch, from it and to it.")
     elif seen.switched is not None:
         yield _dropped(evidence, guest, "packets")
     elif dropping and not evidence.carried_ip(host):
@@ -82,7 +82,17 @@ def _on_linux(case: Case, evidence: Evidence, guest: Guest) -> Iterator[Finding]
     if guest.subnet and enabled and not fault:
         yield _dhcp(guest, seen.dhcp_fault)
         yield from to_dhcp
-    yield _address(case, guest, seen.answers, seen.uses)
+    port = guest.port
+    paired = any(pair.mac_address == seen.other_mac for pair in port.allowed_address_pairs)
+    if seen.other_mac and port.port_security_enabled and not paired:
+        yield failed(
+            "address",
+            f"The guest {name} uses the MAC {seen.other_mac}, but its port has {port.mac_address}.",
+            advice="Give its NIC the port's MAC.",
+            owner=port.project_id,
+        )
+    else:
+        yield _address(case, guest, seen.answers, seen.uses)
 
 
 def _elsewhere(case: Case, evidence: Evidence, guest: Guest) -> Iterator[Finding]:
@@ -169,7 +179,7 @@ def _device(guest: Guest, seen: GuestSeen) -> Finding:
 def _dropped(evidence: Evidence, guest: Guest, what: str) -> Finding:
     return hosts.suspect(evidence, [guest.host]) or failed(
         "switch",
-        f"Something on its host drops {what} on the way to {guest.name}.",
+        f"Something on its host drops {what} between its switch and {guest.name}.",
         f"Something on {guest.host} drops {what} between its switch and {guest.name}.",
         advice="Look there for another program's rules or traffic control.",
     )
