@@ -7,8 +7,13 @@ VENV := .venv$(if $(PYTHON),-$(shell "$(PYTHON)" -V 2>/dev/null | cut -d' ' -f2 
 BIN := $(VENV)/bin
 SETUP := PYTHON="$(PYTHON)" VENV="$(VENV)" scripts/setup.sh
 # These stages run side by side, so they keep no shared cache, and load no plugin that they can spare.
-WIRE := $(BIN)/pytest -p no:cacheprovider -p no:xdist tests/lab tests/agent
+WIRE := $(BIN)/pytest -p no:cacheprovider -p no:xdist -p no:hypothesispytest
+PACKETS := tests/lab tests/agent
+# Under emulation, importing the other modules would take minutes. The last leaves the switch busy.
+SMOKE := tests/lab/test_packets.py tests/agent/test_uplinks.py tests/agent/test_flows.py
 
+# What one stage compiles, the slower ones after it should not compile again.
+unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
 .PHONY: help demo test bench setup lint test-native test-linuxbridge test-kernel-ovs test-compat
 
@@ -35,11 +40,11 @@ test-native: setup ## every test, with Open vSwitch on its userspace datapath
 	scripts/as-root.sh $(BIN)/pytest -n 4 --dist worksteal --datapath=netdev $(ARGS)
 
 test-linuxbridge: setup ## the packet tests on Linux bridges
-	scripts/as-root.sh $(WIRE) -m "wire and not vlans" --switch linuxbridge $(ARGS)
-	scripts/with-module.sh 8021q $(WIRE) -m "wire and (vlans or smoke)" --switch linuxbridge $(ARGS)
+	scripts/as-root.sh $(WIRE) $(PACKETS) -m "wire and not vlans" --switch linuxbridge $(ARGS)
+	scripts/with-module.sh 8021q $(WIRE) $(PACKETS) -m "wire and (vlans or smoke)" --switch linuxbridge $(ARGS)
 
 test-kernel-ovs: setup ## the main packet tests on Open vSwitch's kernel datapath
-	scripts/with-module.sh openvswitch $(WIRE) -m smoke --switch ovs --datapath system $(ARGS)
+	scripts/with-module.sh openvswitch $(WIRE) $(SMOKE) -m smoke --switch ovs --datapath system $(ARGS)
 
 test-compat: setup ## other people's clients and test suites, against Quantum
 	scripts/as-root.sh $(BIN)/pytest -n 2 --dist loadfile --datapath=netdev tests/compat $(ARGS)

@@ -54,6 +54,45 @@ def packet(sender, receiver, protocol, source_port, destination_port, version="f
     )
 
 
+class Probe:
+    """A packet that can be told from all others."""
+
+    def __init__(self, sender, receiver, packet, *, to=None, fragmented=False):
+        self.sender, self.receiver, self.packet = sender, receiver, packet
+        self.mark, self._to, self._fragmented = os.urandom(8), to or receiver.mac, fragmented
+
+    def send(self):
+        frames = [encode(self.packet, self.mark, self._to)]
+        if self._fragmented:
+            frames = fragments(self.packet, self.mark * 200, self._to, 1400)
+        for each in frames:
+            self.sender.send(each)
+
+
+def probes(sender, receiver, packets, **options):
+    return [Probe(sender, receiver, each, **options) for each in packets]
+
+
+def leaks(refused, welcome):
+    """Those of the first that arrive, by the time that all of the second, sent later, have.
+
+    On the kernel's datapath an ARP probe would overtake them, as it needs fewer upcalls.
+    """
+    heard = {probe.receiver: bytearray() for probe in (*refused, *welcome)}
+
+    def arrived(probe):
+        heard[probe.receiver].extend(probe.receiver.heard())
+        return probe.mark[:6] in heard[probe.receiver]
+
+    def all_welcome():
+        for probe in (*refused, *welcome):
+            probe.send()
+        return wait_until(lambda: all(map(arrived, welcome)), 1)
+
+    wait_for(all_welcome, "what is allowed to arrive", 60)
+    return [probe.packet for probe in refused if arrived(probe)]
+
+
 @pytest.mark.smoke
 def test_the_datapath_enforces_a_filter(lab, ends):
     clients, servers = group(lab), group(lab)
@@ -70,29 +109,24 @@ def test_the_datapath_enforces_a_filter(lab, ends):
     refused += [replace(asks[0], protocol=TCP), replace(asks[0], source=others[0].four)]
     replies = [packet(server, client, UDP, 80, 7, version) for version in ("four", "six")]
     unasked = [packet(server, client, protocol, 80, 8, version) for protocol, version in kinds]
-    assert wait_until(lambda: all(arrivals(client, server, asks)), 20)
-    assert not any(arrivals(client, server, refused))
-    assert not any(arrivals(others[0], server, [packet(others[0], server, UDP, 7, 80)]))
-    assert all(arrivals(server, client, replies))
-    assert not any(arrivals(server, client, unasked))
+    stranger = Probe(others[0], server, packet(others[0], server, UDP, 7, 80))
+    assert not leaks([stranger, *probes(client, server, refused)], probes(client, server, asks))
+    assert not leaks(probes(server, client, unasked), probes(server, client, replies))
 
-    def pieces_heard(whole):
-        mark = os.urandom(8)
-        return mark in deliver(client, server, [*fragments(whole, mark * 200, server.mac, 1400)])
-
-    assert [pieces_heard(each) for each in asks[:2] + refused[:2]] == [True, True, False, False]
+    pieces = [probes(client, server, each[:2], fragmented=True) for each in (refused, asks)]
+    assert not leaks(*pieces)
     advertisement = replace(asks[1], protocol=ICMPV6, icmp_type=136, target=others[0].six)
     own = replace(advertisement, target=client.six, named_mac=client.mac)
-    assert arrivals(client, server, [advertisement, own]) == [False, True]
+    assert not leaks([Probe(client, server, advertisement)], [Probe(client, server, own)])
 
-    to_all = replace(asks[0], destination="10.0.0.255")
-    client.send(encode(to_all, b"welcome!"))
-    unwelcome = encode(replace(to_all, destination_port=81), b"refused!")
-    for heard in (deliver(client, other, [unwelcome]) for other in others):
-        assert (b"welcome!" in heard, b"refused!" in heard) == (True, False)
+    floods = [replace(asks[0], destination="10.0.0.255", destination_port=n) for n in (81, 80)]
+    assert not leaks(*([Probe(client, o, each, to=BROADCAST) for o in others] for each in floods))
 
     lab.api.delete("security_group_rule", rules[0])
-    wait_for(lambda: arrivals(server, client, replies) == [False, True], "one connection to end")
+    wait_for(
+        lambda: not leaks(probes(server, client, replies[:1]), probes(server, client, replies[1:])),
+        "one connection to end",
+    )
 
 
 def test_sctp_has_replies_only_on_the_ports_of_its_association(lab, ends):
