@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-DEFAULT_SECONDS = 3.5  # With a command's own start, that is an answer within 5 s.
+DEFAULT_SECONDS = 3.0  # With a command's own start, that is an answer within 5 s.
 
 Stage = Literal["source", "target", "there", "back"]
 Result = Literal["passed", "failed", "not_checked"]

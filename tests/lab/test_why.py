@@ -326,6 +326,7 @@ def test_a_healthy_path_is_clear_in_every_gateway_mode(why, undo):
         why.clear(gateways.ipv6(web), "db", 22)
         why.clear(floating, "db", 22)
         why.clear(lab.outside.beyond, "db", unchecked=["beyond"])
+    why.clear(gateways.ipv6(web), "outside", 22, unchecked=["beyond"])
     why.clear("web", unchecked=["ingress"])
     why.clear(wired.address, "db", unchecked=["trunk", "guest"])
     assert connects(db, floating, 10)

@@ -39,7 +39,7 @@ _FIELDS: dict[str, tuple[Kind, str]] = {
     "source": (Text(empty=False), "The same. By default it is outside, if there is a path."),
     "protocol": (Choice(("tcp", "udp")), "Given with `port`. With neither, a source pings."),
     "port": (Integer(1, 65535), "The target's TCP or UDP port."),
-    "timeout": (_Patience(), f"Seconds to wait for hosts. The default is {DEFAULT_SECONDS}."),
+    "timeout": (_Patience(), f"Seconds to wait for hosts. The default is {DEFAULT_SECONDS:g}."),
 }
 _REQUEST = Object(dict, {key: kind for key, (kind, _) in _FIELDS.items()}, all_required=False)
 

@@ -19,7 +19,8 @@ def agent(case: Case, evidence: Evidence, host: str, check: str, whose: str) -> 
         if not (answer and answer.outage):
             return None
         cause, mend = split(answer.outage)
-        return failed(check, f"The switch of {whose} is down.", f"On {host}: {cause}", advice=mend)
+        text, advice = f"The switch of {whose} is down.", f"Look at that host's switch. {mend}"
+        return failed(check, text, f"On {host}, {cause}", advice=advice)
     how = "did not answer in time"
     if facts and not facts.alive:
         how = f"has been silent for {_span(facts.silent_for)}"
@@ -69,7 +70,7 @@ def crossing(
     name = f"Network {called(network)}"
     fine = f"{name} carries packets of {network.mtu} bytes between {between}."
     unknown = f"{name} could not be probed between {between}."
-    if one == other and evidence.of(one):
+    if one == other and (own := evidence.of(one)) and not own.outage:
         return passed("trunk", fine, f"Nothing lies between {between}: both are on {one}.")
     if not (evidence.can_ask(one) and evidence.can_ask(other)) or one == other:
         return unchecked("trunk", unknown, f"{unknown} That takes a live Linux host at each end.")

@@ -56,9 +56,7 @@ def judge(case: Case, guest: Guest, way: Direction, service: Service, remote: st
     if port.security_groups:
         id = port.security_groups[0]
         fix = openstack(*rule, id)
-        advice = (
-            f"Add one to group {case.group_names.get(id) or id[:8]}, which opens all its ports."
-        )
+        advice = f"Add one to group {case.group_names.get(id) or id[:8]}, for every guest in it."
     else:
         name = f"port-{port.id[:8]}"
         commands = (
@@ -68,6 +66,6 @@ def judge(case: Case, guest: Guest, way: Direction, service: Service, remote: st
         )
         fix, advice = " && ".join(commands), "The port is in no group. Give it one."
     if anywhere:
-        advice += " For a narrower rule, ask again about one address."
+        advice += " To narrow it, ask about one address."
     text = f"No {way} rule of {guest.name}'s security groups lets {what}."
     return failed(way, text, advice=advice, fix=fix, owner=port.project_id)

@@ -249,7 +249,7 @@ class _Walk:
             elif back is not gateway and not (case.floating and case.floating.divert_to):
                 yield unchecked("route", f"Replies leave by {back.name}, which is not walked.")
             else:
-                yield passed("route", f"Replies go back by {(gateway or back).name}.")
+                yield self._returning(gateway or back)
             if source and gateway and back is gateway and gateway.on(source.subnet):
                 between = f"{gateway.name} and {source.name}"
                 if gateway.router.distributed and not case.floating:
@@ -257,8 +257,13 @@ class _Walk:
                     yield routers.running(case, self._evidence, gateway, host)
                     yield self._cross(source, host, source.host, between)
         elif target is None and self._first_router:
-            yield passed("route", f"Replies come back by {self._first_router.name}.")
+            yield self._returning(self._first_router)
         yield passed("replies", "Security groups pass the replies of what they allow.")
+
+    def _returning(self, gateway: Gateway) -> Finding:
+        if any(routers.is_active(self._evidence, gateway, host) for host in gateway.homes):
+            return passed("route", f"Replies go back by {gateway.name}.")
+        return unchecked("route", f"Replies need {gateway.name}, which was not seen working.")
 
     def _through(
         self, gateway: Gateway, guest: Guest, walk: Callable[[str], Iterable[Finding]]
