@@ -65,7 +65,9 @@ def _length(name: str) -> Field:
     def where(ctx: Context, texts: Sequence[str]) -> Clause:
         return listing.matching(_table.c[name], field, texts)
 
-    field = editable(name, Integer(), get=lambda pool: str(getattr(pool, name)), where=where)
+    field = editable(
+        name, Integer(), get=lambda pool: str(getattr(pool, name)), shows=str, where=where
+    )
     return field
 
 

@@ -50,7 +50,7 @@ class Tokens(Resource[Token]):
     fields = (
         Field("id", Uuid()),
         Field("role", Choice((*PROJECT_ROLES, *HOST_ROLES)), required=True, create=Who.ADMIN),
-        Field("project_id", Word(), default="", create=Who.ADMIN),
+        Field("project_id", Word(), default="", create=Who.ADMIN, shows=str),
         Field("hosts", ListOf(Word(), most=1000), default=(), create=Who.ADMIN),
         Field("description", Text(), default="", create=Who.ADMIN),
         Field("expires_in", Integer(low=1), read=Who.NOBODY, create=Who.ADMIN),
