@@ -61,7 +61,7 @@ class About:
     _: KW_ONLY
     body: Form = None
     reply: Form = None
-    status: int | Sequence[int] = 0
+    status: int | Sequence[int] | None = None
     """Of success. By default it is 204 with no reply, else 201 for a POST, else 200."""
     query: Mapping[str, Form] = field(default_factory=dict)
     """Each is optional. A list's form means that it may be repeated."""

@@ -152,7 +152,7 @@ def _query(schemas: Schemas, forms: Mapping[str, Form]) -> Iterable[Json]:
 
 
 def _successes(method: str, about: About) -> Sequence[int]:
-    if about.status:
+    if about.status is not None:
         return [about.status] if isinstance(about.status, int) else about.status
     return [204 if about.reply is None else 201 if method == "POST" else 200]
 

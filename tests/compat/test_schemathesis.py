@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from quantum.errors import ApiError
+from quantum.model.hoststate import HostUpdate
 from tests.support import routing
 from tests.support.receivers import Receiver
 from tests.support.servers import Cloud
@@ -158,9 +159,15 @@ def working_host(cloud, name):
     host, done = cloud.host(name, ["physnet1", "public"]), threading.Event()
 
     def work():
-        while not done.wait(0.1):
+        query = {"cursor": "", "wait": 1}
+        while not done.wait(0.05):
             with suppress(ApiError):
-                host.sync()
+                update = cloud.api.request(
+                    "GET", f"/hosts/{name}/state", query=query, reply=HostUpdate
+                )
+                query["cursor"] = update.cursor
+                if update.orders or update.ports or update.releases:
+                    host.sync()
 
     thread = threading.Thread(target=work)
     thread.start()
@@ -174,6 +181,8 @@ def working_host(cloud, name):
 def populate(cloud, receiver):
     """Two of everything: one to work on, and a spare one to delete."""
     admin, member = cloud.api, cloud.client(PROJECT)
+    limits = admin.request("GET", f"/quotas/{PROJECT}", reply=dict)["quota"]
+    admin.update("quota", PROJECT, dict.fromkeys(limits, -1))
     outside = routing.public(cloud, is_default=True)
     network = cloud.network("10.0.0.0/24", "fd00::/64", client=member)
     apart = cloud.network("10.0.1.0/24", "10.0.2.0/24", client=member)
@@ -207,6 +216,7 @@ def populate(cloud, receiver):
         }
 
     kept, spare = ({name: [each["id"]] for name, each in some(n).items()} for n in (0, 1))
+    spare["quotas"] = ["green"]
     kept |= {
         "networks": [network["id"]],
         "ports": [port["id"]],
@@ -215,6 +225,7 @@ def populate(cloud, receiver):
         "network-ip-availabilities": [network["id"]],
         "extensions": ["router"],
         "hosts": ["host2"],
+        "quotas": ["green"],
     }
     networks = [network["id"], apart["id"], outside["id"]]
     values = {

@@ -26,6 +26,7 @@ _RESOURCES = About(
 )
 _EVERY = About("List extensions", reply={"extensions": [_EXTENSION]})
 _ONE = About("Show an extension", reply={"extension": _EXTENSION})
+_TENANTS = About("Refuse to list projects, for old clients", status=(), public=True, errors=[403])
 _BUILT_IN = (
     Extension("agent", "Agents", "Lists, disables and evicts the hosts' agents."),
     Extension("binding", "Port binding", "Binds a port to a host, and says how to plug it."),
@@ -85,7 +86,7 @@ def endpoints(added: Sequence[Extension]) -> Iterator[Endpoint]:
         "GET", "/v2.0/extensions/{alias}{.format:json}", partial(_extension, listed), _ONE
     )
     for path in ("/tenants", "/tenants/{name}", "/v2.0/tenants", "/v2.0/tenants/{name}"):
-        yield Endpoint("GET", path, _no_identity)
+        yield Endpoint("GET", path, _no_identity, _TENANTS if path.startswith("/v2.0") else None)
 
 
 def _versions(exchange: Exchange) -> Reply:

@@ -32,7 +32,7 @@ def _about(extension: Extension, route: Route) -> About:
         route.summary or extension.description,
         body=None if route.body is Any and route.method in ("GET", "DELETE") else route.body,
         reply=route.reply,
-        status=(201 if route.method == "POST" else 200, 204) if unsaid else 0,
+        status=(201 if route.method == "POST" else 200, 204) if unsaid else None,
         query=route.query,
         roles=_roles(route),
         errors=[409],
