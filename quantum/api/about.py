@@ -65,6 +65,8 @@ class About:
     """Of success. By default it is 204 with no reply, else 201 for a POST, else 200."""
     query: Mapping[str, Form] = field(default_factory=dict)
     """Each is optional. A list's form means that it may be repeated."""
+    headers: Mapping[str, Form] = field(default_factory=dict)
+    """Optional ones of its own, in the request."""
     roles: Sequence[str] = ()
     """Who may call it, if not every role."""
     public: bool = False

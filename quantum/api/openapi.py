@@ -54,6 +54,12 @@ _IF_MATCH = {
     "description": "Make the change only if the resource is at this revision.",
     "schema": {"type": "string", "pattern": "^revision_number=[0-9]{1,18}$"},
 }
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A repeat of the request with this key is not carried out again. Use a UUID.",
+    "schema": {"type": "string", "pattern": "^[!-~]{1,255}$"},
+}
 
 
 def with_document(endpoints: Iterable[Endpoint]) -> list[Endpoint]:
@@ -97,6 +103,7 @@ def document(endpoints: Iterable[Endpoint]) -> Json:
             "securitySchemes": {
                 "token": {"type": "apiKey", "in": "header", "name": "X-Auth-Token"}
             },
+            "parameters": {"IfMatch": _IF_MATCH, "IdempotencyKey": _IDEMPOTENCY_KEY},
             "headers": {"RequestId": _REQUEST_ID},
             "responses": {
                 f"Error{status}": _response(status, _ERRORS.get(status)) | refusal
@@ -123,8 +130,10 @@ def _operation(schemas: Schemas, method: str, path: str, about: About) -> Json:
             {"name": name, "in": "path", "required": True, "schema": _segment()}
             for name in _PLACEHOLDER.findall(path)
         ),
-        *_query(schemas, about.query),
-        *([_IF_MATCH] if about.conditional else []),
+        *_optional(schemas, "query", about.query),
+        *_optional(schemas, "header", about.headers),
+        *([{"$ref": "#/components/parameters/IfMatch"}] if about.conditional else []),
+        *([{"$ref": "#/components/parameters/IdempotencyKey"}] if method != "GET" else []),
     ]
     if about.body is not None:
         content = _content(schemas.of(about.body, reply=False))
@@ -144,11 +153,11 @@ def _segment() -> Json:
     return {"type": "string", "minLength": 1}
 
 
-def _query(schemas: Schemas, forms: Mapping[str, Form]) -> Iterable[Json]:
+def _optional(schemas: Schemas, place: str, forms: Mapping[str, Form]) -> Iterable[Json]:
     for name, form in forms.items():
         noted = form if isinstance(form, Noted) else Noted(form)
         note = {"description": noted.note} if noted.note else {}
-        yield {"name": name, "in": "query", **note, "schema": schemas.of(noted.form, reply=False)}
+        yield {"name": name, "in": place, **note, "schema": schemas.of(noted.form, reply=False)}
 
 
 def _successes(method: str, about: About) -> Sequence[int]:

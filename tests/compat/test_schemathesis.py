@@ -1,7 +1,7 @@
 """The OpenAPI document is valid, and schemathesis finds no reply that it does not describe.
 
 QUANTUM_FUZZ=N makes the run a long one: both databases, every phase, and N examples an operation.
-QUANTUM_FUZZ_SEED chooses other examples.
+QUANTUM_FUZZ_SEED chooses other examples, and QUANTUM_FUZZ_PHASES other phases.
 """
 
 import json
@@ -25,8 +25,10 @@ from tests.support.servers import Cloud
 
 ROOT = Path(__file__).parents[2]
 LONG = int(os.environ.get("QUANTUM_FUZZ", "0"))
+PHASES = os.environ.get("QUANTUM_FUZZ_PHASES", "coverage,fuzzing" if LONG else "fuzzing")
 SEED = int(os.environ.get("QUANTUM_FUZZ_SEED", "1"))
 PROJECT = "blue"
+HOSTS = ["host1", "host2"]
 OTHER_TAGS = "^/v2.0/(?!ports/).*/tags"  # Every resource's tags have the same handlers.
 
 # The hooks aim every webhook at the test's receiver. Should they miss one, the server refuses any
@@ -40,7 +42,7 @@ physical_networks = public
 [webhooks]
 allowed_addresses = 127.0.0.1
 allowed_ports = {port}
-max_per_project = 100
+max_per_project = 4
 """
 SCHEMATHESIS = """
 seed = {seed}
@@ -99,22 +101,23 @@ def test_the_document_is_valid(tools, site, tmp_path):
 
 
 @pytest.mark.timeout(7200 if LONG else 600)
-@pytest.mark.parametrize("role", ["admin", "member"])
+@pytest.mark.parametrize("role", ["admin", "member", "compute"] if LONG else ["admin", "member"])
 def test_every_reply_is_described(tools, site, receiver, role, tmp_path, caplog):
     document = site.http("GET", "/v2.0/openapi.json").body
     (tmp_path / "openapi.json").write_text(json.dumps(closed(document)))
     settings = SCHEMATHESIS.format(
         seed=SEED,
         hooks=ROOT / "tests/support/schemathesis_hooks.py",
-        token=site.token(PROJECT, role),
+        token=site.token(None, role, hosts=HOSTS)
+        if role == "compute"
+        else site.token(PROJECT, role),
         examples=LONG or 3,
     )
     (tmp_path / "schemathesis.toml").write_text(settings)
     with working_host(site, "host1"):
         known = {**populate(site, receiver), "receiver": receiver.url, "seed": SEED}
         (tmp_path / "known.json").write_text(json.dumps(known))
-        phases = "coverage,fuzzing" if LONG else "fuzzing"
-        run = ["run", "openapi.json", "--url", site.api.url, "--phases", phases]
+        run = ["run", "openapi.json", "--url", site.api.url, "--phases", PHASES]
         run += ["--exclude-path-regex", OTHER_TAGS]
         succeeds(tools / "schemathesis", "--config-file", "schemathesis.toml", *run, cwd=tmp_path)
 
@@ -186,7 +189,6 @@ def populate(cloud, receiver):
     outside = routing.public(cloud, is_default=True)
     network = cloud.network("10.0.0.0/24", "fd00::/64", client=member)
     apart = cloud.network("10.0.1.0/24", "10.0.2.0/24", client=member)
-    hosts = ["host1", "host2"]
     for name in ("host2", "host3"):
         routing.Pretender(cloud, name)
     router = routing.new_router(member, outside, network)
@@ -241,7 +243,7 @@ def populate(cloud, receiver):
             ("security_group_id", "security_groups", "remote_group_id"), (group["id"],)
         ),
         **dict.fromkeys(("project_id", "tenant_id"), (PROJECT,)),
-        **dict.fromkeys(("host", "binding:host_id"), hosts),
+        **dict.fromkeys(("host", "binding:host_id"), HOSTS),
         **dict.fromkeys(("network_type", "provider:network_type"), ("vlan", "vxlan", "flat")),
         **dict.fromkeys(("physical_network", "provider:physical_network"), ("physnet1", "public")),
         "provider:plugin": ["basic_vlan", "vxlan", "cluster"],

@@ -33,7 +33,8 @@ schemathesis.openapi.format("ip-prefix", _cidrs | _addresses)
 def before_call(context, case, kwargs):
     case.path_parameters = _in_path(case)
     if _chance.random() < 0.7:
-        case.headers.pop("If-Match", None)
+        for name in ("If-Match", "Idempotency-Key"):
+            case.headers.pop(name, None)
         case.body = _thinned(case.body, KNOWN["bodies"].get(case.operation.label))
     case.body = _steered(case.body, case.path_parameters)
     query = _steered(case.query or {}, {})
@@ -67,13 +68,12 @@ def _thinned(body, good):
     if not isinstance(body, dict):
         return body
     good = json.loads(json.dumps(good or {}).replace("#", str(next(_serial) % 250)))
-    wrapped = len(body) == 1 and isinstance(*body.values(), dict)
-    if wrapped or any(isinstance(each, dict) for each in good.values()):
-        (name,) = good or body
+    model = good or body
+    if len(model) == 1 and isinstance(*model.values(), dict):
+        (name,) = model
         return {name: _thinned(body.get(name, {}), good.get(name))}
-    return good | dict(
-        _chance.sample(list(body.items()), min(len(body), _chance.randint(0 if good else 1, 2)))
-    )
+    few = min(len(body), _chance.randint(0 if good else 1, 2))
+    return good | dict(_chance.sample(list(body.items()), few))
 
 
 def _steered(value, path, key=""):

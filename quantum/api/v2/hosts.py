@@ -19,12 +19,13 @@ from quantum.model.hoststate import (
     Report,
 )
 
-_AGENTS = (AGENT, "admin")
+_VERSION = Noted(Integer(1, PROTOCOL), "The agent's version of these routes, 1 by default.")
+_for_agents = partial(About, roles=(AGENT, "admin"), headers={PROTOCOL_HEADER: _VERSION})
 _NAMES = About(
     "List the token's hosts", reply={"hosts": [{"name": str}]}, roles=(*HOST_ROLES, "admin")
 )
-_REGISTER = About("Register a host", body=Host, reply=Receipt, roles=_AGENTS)
-_WATCH = About(
+_REGISTER = _for_agents("Register a host", body=Host, reply=Receipt)
+_WATCH = _for_agents(
     "Watch what a host should look like",
     reply=HostUpdate,
     query={
@@ -33,11 +34,8 @@ _WATCH = About(
             Seconds(), f"How long to wait for a change. At most {MAX_WAIT_SECONDS} count."
         ),
     },
-    roles=_AGENTS,
 )
-_REPORT = About(
-    "Report what a host looks like", body=Report, reply=Receipt, status=200, roles=_AGENTS
-)
+_REPORT = _for_agents("Report what a host looks like", body=Report, reply=Receipt, status=200)
 
 
 def endpoints() -> Iterator[Endpoint]:
