@@ -35,6 +35,7 @@ OTHER_TAGS = "^/v2.0/(?!ports/).*/tags"  # Every resource's tags have the same h
 # other port, before it looks a name up.
 SERVER = """
 plugins = basic_vlan, flat, vxlan, cluster
+agent_down_seconds = 3600
 
 [flat]
 physical_networks = public
