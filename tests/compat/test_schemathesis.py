@@ -249,6 +249,7 @@ def populate(cloud, receiver):
         **dict.fromkeys(("physical_network", "provider:physical_network"), ("physnet1", "public")),
         "provider:plugin": ["basic_vlan", "vxlan", "cluster"],
         "instance": ["vm0"],
+        **dict.fromkeys(("target", "source"), (port["id"], "vm0", "outside")),
         "hypervisor": ["pretend"],
         "tag": ["red"],
     }
@@ -267,6 +268,7 @@ def populate(cloud, receiver):
                 "protocol": "#",
             }
         },
+        "POST /v2.0/diagnoses": {"diagnosis": {"target": port["id"], "timeout": 1}},
         "POST /v2.0/webhooks": {"webhook": {"url": receiver.url}},
         "POST /v2.0/tokens": {"token": {"role": "reader", "project_id": PROJECT}},
         "POST /v2.0/vifs": {"vif": {**within, "instance": "vm#", "host": "host1"}},

@@ -14,7 +14,7 @@ import schemathesis
 from hypothesis import strategies as st
 
 KNOWN = json.loads(Path(os.environ["KNOWN"]).read_text())
-LONGEST_WAIT = 0.3
+LONGEST_WAIT = 1
 
 _UUID = re.compile(r"[0-9a-f-]{36}", re.IGNORECASE)
 _chance = random.Random(KNOWN["seed"])
