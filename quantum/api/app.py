@@ -1,6 +1,5 @@
 """The WSGI application: routing, errors and request ids."""
 
-import itertools
 import logging
 import threading
 import time
@@ -14,7 +13,7 @@ from routes import Mapper
 from webob import Request
 
 from quantum.api import identity, openapi
-from quantum.api.exchange import BEGAN, WRITES, Encoded, Endpoint, Exchange, Handler, Reply, Wait
+from quantum.api.exchange import BEGAN, Encoded, Endpoint, Exchange, Handler, Reply, Wait
 from quantum.api.keystone import Keystone
 from quantum.api.v1 import routes as v1
 from quantum.api.v2 import (
@@ -36,6 +35,7 @@ from quantum.api.v2 import (
     webhooks,
 )
 from quantum.core.service import Service
+from quantum.db.transaction import Crowded
 from quantum.errors import (
     ApiError,
     HTTPInternalServerError,
@@ -96,7 +96,6 @@ class App:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         environ.setdefault(BEGAN, time.monotonic())
-        environ.setdefault(WRITES, itertools.count())
         request_id = environ.get(REQUEST_ID) or new_request_id()
         headers = [("x-openstack-request-id", request_id)]
         try:
@@ -105,6 +104,8 @@ class App:
             reply = self._answer(environ, request_id, headers)
             media_type, body = _encoded(reply)
             headers += reply.headers
+        except Crowded:
+            raise
         except Exception as error:
             reply = _refusal(error, request_id)
             media_type, body = _encoded(reply)

@@ -34,7 +34,9 @@ BEGAN = "quantum.began"
 STOPPING = "quantum.stopping"
 """In the environ if the server is stopping, so that the request must not wait."""
 WRITES = "quantum.writes"
-"""The environ key for a counter of the request's writes, which lasts through its waits."""
+"""The environ key for the number of the request's writes so far. It lasts through its waits."""
+CAN_QUEUE = "quantum.can_queue"
+"""In the environ if the server catches `Crowded`, and calls the app again in the request's turn."""
 
 
 class Encoded(NamedTuple):
@@ -84,9 +86,18 @@ class Exchange:
 
     def write(self, work: Callable[[Context], T], *, repeatable: bool = False) -> T:
         """Under an Idempotency-Key it is done once, and a repeat gets its result as plain JSON."""
-        if not repeatable and (ticket := self._ticket()):
-            return answers.once(ticket, work, partial(self.write, repeatable=True))
-        return self._service.write(work, self._token, self._request_id)
+        environ = self.request.environ
+        earlier = environ.get(WRITES, 0)
+        environ[WRITES] = earlier + 1
+        write = partial(
+            self._service.write,
+            token=self._token,
+            request_id=self._request_id,
+            can_queue=CAN_QUEUE in environ and not earlier,  # Starting again would repeat those.
+        )
+        if not repeatable and (ticket := self._ticket(earlier)):
+            return answers.once(ticket, work, write)
+        return write(work)
 
     def with_token(self, token: str) -> "Exchange":
         """The same request, for a caller whose token came some other way than in the header."""
@@ -137,7 +148,7 @@ class Exchange:
         self._authenticate()
         raise HTTPBadRequest(f"Body {fault}.")
 
-    def _ticket(self) -> answers.Ticket | None:
+    def _ticket(self, earlier_writes: int) -> answers.Ticket | None:
         request = self.request
         key = request.environ.get("HTTP_IDEMPOTENCY_KEY")
         if key is None or request.method in ("GET", "HEAD"):
@@ -146,9 +157,9 @@ class Exchange:
             raise HTTPBadRequest("An Idempotency-Key is 1 to 255 ASCII characters. Use a UUID.")
         line = repr((request.method, request.environ.get("PATH_INFO"), request.query_string))
         digest = hashlib.sha256(line.encode() + self.body).digest()
-        # A token that Keystone vouched for has become a Caller by now.
-        secret = self._token if isinstance(self._token, str) else repr(self._token)
-        return answers.Ticket(secret, f"{key} {next(request.environ[WRITES])}", digest)
+        # Not the Caller that Keystone made of it, which is no secret, and which others share.
+        token = request.environ.get("HTTP_X_AUTH_TOKEN", "").strip()
+        return answers.Ticket(token, f"{key} {earlier_writes}", digest)
 
     def _authenticate(self) -> None:
         self.read(lambda ctx: None)

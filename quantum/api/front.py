@@ -6,25 +6,26 @@ server as soon as the agents reconnect.
 
 import asyncio
 import io
-import itertools
 import sys
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import unquote_to_bytes
+from weakref import WeakValueDictionary
 from wsgiref.types import WSGIEnvironment
 
 from quantum.api.app import PARK, REQUEST_ID, RESUME, App, new_request_id
-from quantum.api.exchange import BEGAN, MAX_BODY_BYTES, STOPPING, WRITES, Wait
+from quantum.api.exchange import BEGAN, CAN_QUEUE, MAX_BODY_BYTES, STOPPING, WRITES, Wait
+from quantum.db.transaction import Crowded
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 # Writers may queue on a lock. Apart, they hold up neither the readers nor the agents' heartbeats.
-# Nor does a Keystone that hangs.
-_THREADS = {"read": 4, "write": 8, "report": 4, "keystone": 8}
+# Nor does a Keystone that hangs, or a crowd that waits for one project's first network.
+_THREADS = {"read": 4, "write": 8, "report": 4, "keystone": 8, "queue": 4}
 
 
 class Front:
@@ -32,6 +33,7 @@ class Front:
         self._app = app
         self._pools = {name: ThreadPoolExecutor(size, name) for name, size in _THREADS.items()}
         self._parked: set[asyncio.Event] = set()
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._closing = False
 
     def release_parked(self) -> None:
@@ -52,18 +54,15 @@ class Front:
         if (keystone := self._app.keystone) and keystone.is_needed(environ):
             check = self._pools["keystone"].submit(keystone.judge, environ, time.monotonic())
             await asyncio.wrap_future(check)
-        writes = "report" if environ["PATH_INFO"].startswith("/v2.0/hosts/") else "write"
-        pool = self._pools["read" if scope["method"] in ("GET", "HEAD") else writes]
         waits: list[Wait] = []
         environ[PARK] = waits.append
         environ[REQUEST_ID] = new_request_id()
         while True:
-            if self._closing:
-                environ[STOPPING] = True
-            attempt = {**environ, "wsgi.input": io.BytesIO(body)}
-            start, reply = await asyncio.get_running_loop().run_in_executor(
-                pool, self._call, attempt
-            )
+            try:
+                start, reply = await self._run(_pool(environ), environ, body, {CAN_QUEUE: True})
+            except Crowded as crowded:  # Of all who want that lock, one at a time waits for it.
+                async with self._queues.setdefault(crowded.name, asyncio.Lock()):
+                    start, reply = await self._run("queue", environ, body, {})
             if not waits:
                 break
             environ[RESUME] = waits.pop()
@@ -71,6 +70,16 @@ class Front:
                 return
         await send(start)
         await send({"type": "http.response.body", "body": reply})
+
+    async def _run(
+        self, pool: str, environ: WSGIEnvironment, body: bytes, more: WSGIEnvironment
+    ) -> tuple[Message, bytes]:
+        attempt = {**environ, **more, "wsgi.input": io.BytesIO(body)}
+        if self._closing:
+            attempt[STOPPING] = True
+        answer = await asyncio.wrap_future(self._pools[pool].submit(self._call, attempt))
+        environ[WRITES] = attempt.get(WRITES, 0)
+        return answer
 
     def _call(self, environ: WSGIEnvironment) -> tuple[Message, bytes]:
         start: Message = {"type": "http.response.start"}
@@ -100,6 +109,14 @@ class Front:
             self._parked.remove(woken)
             timer.cancel()
             left.cancel()
+
+
+def _pool(environ: WSGIEnvironment) -> str:
+    path = environ["PATH_INFO"]
+    if environ["REQUEST_METHOD"] in ("GET", "HEAD"):
+        builds = path.startswith("/v2.0/auto-allocated-topology/")
+        return "write" if builds else "read"
+    return "report" if path.startswith("/v2.0/hosts/") else "write"
 
 
 async def _read_body(environ: WSGIEnvironment, receive: Receive) -> bytes | None:
@@ -135,7 +152,6 @@ def _environ(scope: Message) -> WSGIEnvironment:
         "wsgi.multiprocess": False,
         "wsgi.run_once": False,
         BEGAN: time.monotonic(),
-        WRITES: itertools.count(),
     }
     for name, value in scope["headers"]:
         key = name.decode("latin-1").upper().replace("-", "_")

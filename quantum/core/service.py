@@ -56,9 +56,15 @@ class Service:
         return self.database.read(lambda tx: work(self._context(tx, token, request_id)))
 
     def write(
-        self, work: Callable[[Context], T], token: str | Caller | None = None, request_id: str = ""
+        self,
+        work: Callable[[Context], T],
+        token: str | Caller | None = None,
+        request_id: str = "",
+        *,
+        can_queue: bool = False,
     ) -> T:
         def and_what_follows(tx: Tx) -> T:
+            tx.can_queue = can_queue
             ctx = self._context(tx, token, request_id)
             result = work(ctx)
             followers.run(ctx)

@@ -30,6 +30,13 @@ class Contended(Exception):
         self.names = frozenset(names)
 
 
+class Crowded(Exception):
+    """A lock that many may want is taken. Queue for it without a thread, and start again."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
 class Entry(NamedTuple):
     """A row for the change log. Listeners read `event`; hosts that watch `topic` read the ids."""
 
@@ -64,6 +71,8 @@ class Tx:
         self.now = timestamp(self.seconds)
         self.entries: list[Entry] = []
         """Appended to the change log as the transaction commits."""
+        self.can_queue = False
+        """Whether whoever asked for it would rather have `Crowded` than wait."""
         self._locked: set[str] = set()
         self._highest = _rank("")
 
@@ -94,6 +103,13 @@ class Tx:
         for limit in ("idle_in_transaction_session_timeout", "lock_timeout"):
             if self.postgres:
                 self.run(text(f"SET LOCAL {limit} = 0"))
+
+    def lock_or_queue(self, name: str) -> None:
+        """`lock`, for a name that more callers may want at once than a server has threads."""
+        may_refuse = self.postgres and self.can_queue and name not in self._locked
+        if may_refuse and not self.scalar(_TRY_LOCK, keys=[lock_key(name)]):
+            raise Crowded(name)
+        self.lock(name)
 
     def lock(self, *names: str) -> None:
         """Hold these names, against every server, until the transaction ends.

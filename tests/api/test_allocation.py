@@ -77,6 +77,7 @@ def pool(cloud, prefix, length, **fields):
 
 def plug(cloud, project_id):
     """No agent answers, so the VIF stays, to be looked at."""
+    cloud.host("host1")  # Or a slow run finds it dead.
     vif = {"id": str(uuid.uuid4()), "instance": "vm", "host": "host1", "project_id": project_id}
     answer = cloud.http("POST", "/v2.0/vifs?timeout=0", {"vif": vif})
     return cloud.api.get("vif", vif["id"])["network_id"] if answer.status == 504 else answer

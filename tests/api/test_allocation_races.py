@@ -1,12 +1,13 @@
 """A project's first calls all race, through real server processes, and one network is built."""
 
 import json
+import select
 import sqlite3
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from http.client import HTTPException
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection, HTTPException
 
 import pytest
 
@@ -79,14 +80,32 @@ class Three:
             AND (classid::bigint << 32 | objid::bigint) = %s"""
         return self.database.execute(query, [granted, lock_key(name)]).fetchone()[0]
 
+    @contextmanager
+    def holding(self, name):
+        with self.connect() as holder:
+            holder.execute("SELECT pg_advisory_lock(%s)", [lock_key(name)])
+            yield
+
+    def send(self, method, path, body=None, key=None):
+        """To the first server. `status` waits for the answer."""
+        connection = HTTPConnection(self.urls[0].removeprefix("http://"), timeout=60)
+        headers = {"X-Auth-Token": self.token} | ({"Idempotency-Key": key} if key else {})
+        connection.request(method, path, body and json.dumps(body), headers)
+        return connection
+
+
+def status(connection):
+    with closing(connection), connection.getresponse() as response:
+        return response.status
+
 
 @pytest.fixture(scope="module")
 def three(tmp_path_factory, postgres):
     url, folder = postgres.new_database(), tmp_path_factory.mktemp("three")
     servers = [ServerProcess(folder / str(n), f"[server]\ndatabase = {url}\n") for n in range(3)]
     with ExitStack() as stack:
-        for server in servers:
-            stack.enter_context(server)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(stack.enter_context, servers))
         make_public(servers[0].api)
         found = Three(servers, lambda: postgres.connect(url.split("/")[3].split("?")[0]))
         with found.database:
@@ -105,13 +124,36 @@ def test_racing_projects_each_get_one(three):
 
 
 def test_a_projects_lock_holds_up_its_own_callers_and_no_others(three):
-    with ThreadPoolExecutor() as pool, three.connect() as holder:
-        holder.execute("SELECT pg_advisory_lock(%s)", [lock_key("allocation:slow")])
-        slow = pool.submit(ask, three.urls[0], three.token, "slow")
-        wait_for(lambda: three.locks("allocation:slow", granted=False), "the caller to wait")
-        assert ask(three.urls[0], three.token, "quick")
-        assert not slow.done()
-    assert slow.result()
+    url, body = three.urls[0], {"retrieve_networks": {"project_id": "slow", "flags": ["ALLOCATE"]}}
+    with three.holding("allocation:slow"):
+        slow = [three.send("GET", "/v2.0/auto-allocated-topology/slow") for _ in range(16)]
+        slow += [three.send("POST", "/v2.0/retrieve-networks", body) for _ in range(16)]
+        wait_for(lambda: three.locks("allocation:slow", granted=False), "the callers to wait")
+        assert ask(url, three.token, "quick") != ask(url, three.token, "quicker", neutron=True)
+        assert not select.select([each.sock for each in slow], [], [], 0)[0]
+    assert {status(each) for each in slow} == {200}
+    assert history(three.database, "slow") == ONE_OF_EACH
+
+
+def test_a_write_that_has_queued_is_still_known_by_its_key(three):
+    request = "DELETE", "/v2.0/auto-allocated-topology/keyed", None, "k"
+    with three.holding("allocation:keyed"):
+        first = three.send(*request)
+        wait_for(lambda: three.locks("allocation:keyed", granted=False), "the caller to wait")
+    assert status(first) == 204
+    built = ask(three.urls[1], three.token, "keyed")
+    assert status(three.send(*request)) == 204
+    assert ask(three.urls[1], three.token, "keyed") == built
+
+
+def test_builds_that_wait_for_the_external_network_hold_up_no_reader(three):
+    api = three.servers[0].api
+    (public,) = api.list("network", is_default=True)
+    with three.holding(name := f"network:{public['id']}"):
+        builds = [three.send("GET", f"/v2.0/auto-allocated-topology/w{n}") for n in range(4)]
+        wait_for(lambda: three.locks(name, granted=False) == 4, "the builds to wait")
+        assert api.get("network", public["id"]) == public
+    assert {status(each) for each in builds} == {200}
 
 
 def test_every_server_sees_new_defaults_at_once(three):
@@ -143,7 +185,7 @@ def test_one_is_built_though_the_locks_holder_is_killed_half_way(three):
             holder = wait_for(lambda: three.database.execute(stuck).fetchone(), "the build")
             assert three.database.execute(wrote, holder).fetchone()
             calls += [pool.submit(one, n) for n in range(1, CALLERS)]
-            wait_for(lambda: three.locks("allocation:red", False) >= 12, "the others to wait")
+            wait_for(lambda: three.locks("allocation:red", False) >= 3, "each server to wait")
             assert three.servers[1].api.list("network", project_id="red") == []
             three.servers[0].__exit__()
         found = {each.result() for each in calls}

@@ -1,5 +1,6 @@
 """One client, and several servers on one database."""
 
+import base64
 import shutil
 import signal
 import socket
@@ -99,7 +100,9 @@ def test_a_new_token_is_given_again_but_not_stored(common):
     body = {"token": {"role": "reader", "project_id": "sealed"}}
     first, second = (keyed(common, "e", "POST", "/v2.0/tokens", body).body for _ in range(2))
     assert first == second
-    assert first["token"]["secret"][-48:] not in str(common.sql("SELECT * FROM answers"))
+    stored = [base64.b64decode(text) for (text,) in common.sql("SELECT sealed FROM answers")]
+    assert stored
+    assert first["token"]["secret"][-48:].encode() not in b"".join(stored)
 
 
 def test_a_repeated_plug_gives_one_nic(common):

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 import quantum.server
+from quantum.api.keystone import Identity
 from quantum.config import Config
 from quantum.errors import ConfigError
 from quantum.server.assembly import Assembly
@@ -51,6 +52,17 @@ def test_hosts_are_served_while_keystone_hangs_and_its_users_then_get_503(tmp_pa
         assert cloud.http("GET", "/", token="t").status == 200
         claims = {"X-Identity-Status": "Confirmed", "X-Roles": "admin", "X-Project-Id": "admin"}
         assert cloud.http("GET", "/v2.0/ports", token="", headers=claims).status == 401
+
+
+def test_users_of_one_project_do_not_get_each_others_stored_answers(tmp_path, monkeypatch):
+    monkeypatch.setattr("quantum.server.authtoken._validate", lambda *_: Identity("red", ["admin"]))
+    body, key = {"token": {"role": "member", "project_id": "red"}}, {"Idempotency-Key": "1"}
+    with Cloud(tmp_path, CONFIG) as cloud:
+        first, repeat, other = (
+            cloud.http("POST", "/v2.0/tokens", body, token=user, headers=key).body["token"]
+            for user in ("one", "one", "two")
+        )
+    assert first["secret"] == repeat["secret"] != other["secret"]
 
 
 def test_a_section_as_other_services_have_it_is_accepted():

@@ -38,7 +38,8 @@ class Project:
 
     def ask(self, token=None, **asked):
         body = {"diagnosis": asked}
-        return self.cloud.http("POST", "/v2.0/diagnoses", body, token=token or self.token)
+        sent = {"token": token or self.token, "headers": self.headers}
+        return self.cloud.http("POST", "/v2.0/diagnoses", body, **sent)
 
     def answered(self, met=True, listened=(0, 20), token=None, **asked):
         """`listened` is when the probes between hosts began before the answer, and ended."""
@@ -59,6 +60,7 @@ class Project:
             return asking.result().body["diagnosis"]
 
     knocks = ()
+    headers = None
 
     def _named(self, asked):
         ports = self.cloud.api.list("port", project_id=self.id)
@@ -85,6 +87,12 @@ def test_a_member_cannot_tell_whether_two_guests_share_a_host(project):
     project.cloud.api.update("port", project.db["id"], {"binding:host_id": project.hosts[0]})
     assert project.answered(target="web", source="db", protocol="tcp", port=22) == apart
     assert project.id not in str(apart)
+
+
+def test_a_repeat_under_one_idempotency_key_asks_the_hosts_again(project):
+    project.headers = {"Idempotency-Key": "why"}
+    for _ in range(2):
+        assert results(project.answered(target="web", source="db"))["trunk"] == "passed"
 
 
 def test_silence_between_hosts_counts_only_if_both_listened_at_once(project):

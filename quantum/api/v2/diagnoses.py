@@ -75,7 +75,8 @@ def _begin(exchange: Exchange) -> Reply | Wait:
     waiting = exchange.read(work)
     if not (asked := walk.questions(waiting.case, waiting.id, waiting.seconds)):
         return Reply(200, {"diagnosis": walk.diagnose(waiting.case, {})})
-    exchange.write(lambda ctx: questions.ask(ctx, asked))
+    # A repeat has an id of its own, so it must ask for itself.
+    exchange.write(lambda ctx: questions.ask(ctx, asked), repeatable=True)
     return waiting(exchange)
 
 
@@ -89,7 +90,7 @@ class _Waiting:
         heard, more = exchange.read(lambda ctx: questions.heard(ctx, self.id))
         if more and (left := exchange.seconds_left(self.seconds)) > 0:
             return Wait(more, left, self)
-        exchange.write(lambda ctx: questions.drop(ctx, self.id))
+        exchange.write(lambda ctx: questions.drop(ctx, self.id), repeatable=True)
         if more and exchange.stopping:
             raise ServiceUnavailable("The server is stopping. Ask again.")
         return Reply(200, {"diagnosis": walk.diagnose(self.case, heard)})

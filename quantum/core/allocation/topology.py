@@ -55,7 +55,7 @@ class Rehearsed(Exception):
 
 
 def lock(ctx: Context, project_id: str) -> None:
-    ctx.tx.lock(f"allocation:{project_id}")
+    ctx.tx.lock_or_queue(f"allocation:{project_id}")
 
 
 def built(ctx: Context, project_id: str) -> str | None:
