@@ -12,7 +12,7 @@ import msgspec
 from routes import Mapper
 from webob import Request
 
-from quantum.api import identity, openapi
+from quantum.api import identity, openapi, page
 from quantum.api.exchange import BEGAN, Encoded, Endpoint, Exchange, Handler, Reply, Wait
 from quantum.api.keystone import Keystone
 from quantum.api.v1 import routes as v1
@@ -29,6 +29,7 @@ from quantum.api.v2 import (
     resources,
     routers,
     security,
+    status,
     tags,
     topology,
     vifs,
@@ -72,6 +73,7 @@ class App:
             quotas,
             routers,
             security,
+            status,
             topology,
             webhooks,
         )
@@ -90,6 +92,7 @@ class App:
                 *hosts.endpoints(),
                 *plugins.endpoints(service.setup.plugins),
                 *v1.endpoints(),
+                *page.endpoints(),
             ]
         )
         self._mapper = _mapper(self.endpoints)

@@ -116,7 +116,7 @@ class Availabilities(Resource[Availability]):
     def load(self, ctx: Context, rows: Rows) -> Sequence[Availability]:
         found = ctx.tx.all_among(_SUBNETS, (row.id for row in rows))
         found = [row for row in found if row.ip_version in self._versions]
-        return records.convert(rows, Availability, subnets=_by_network(ctx, found))
+        return records.convert(rows, Availability, subnets=by_network(ctx, found))
 
     def view(
         self, caller: Caller, records: Sequence[Availability], only: Collection[str] = ()
@@ -155,7 +155,8 @@ def hosts_with_room(ctx: Context, network_id: str, port_id: str | None) -> list[
     return found
 
 
-def _by_network(ctx: Context, rows: Rows) -> defaultdict[str, list[SubnetAvailability]]:
+def by_network(ctx: Context, rows: Rows) -> defaultdict[str, list[SubnetAvailability]]:
+    """For these rows of `subnets`."""
     by_id = {subnet.id: subnet for subnet in records.as_subnets(ctx.tx, rows)}
     used = {row.subnet_id: row.used for row in ctx.tx.all_among(_USED, by_id)}
     uncounted = {row.id for row in rows if row.free in (None, room.PLENTY)}
