@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import bindparam, select
+from sqlalchemy import select
 
 from quantum.core.context import Context
 from quantum.core.fields import Field, Values, constant
@@ -19,7 +19,7 @@ from quantum.core.kinds import (
     Text,
 )
 from quantum.core.owned import editable
-from quantum.db.tables import networks
+from quantum.db.tables import networks, ports
 from quantum.hints import shown
 from quantum.model import Port
 from quantum.model.dhcp import ADDRESS_NAME, Domain, host_name, option_code, understood, values_of
@@ -27,7 +27,10 @@ from quantum.model.resources import DhcpOption
 
 MAX_OPTIONS = 32
 
-_DOMAINS = select(networks.c.id, networks.c.dns_domain).where(networks.c.id.in_(bindparam("ids")))
+NETWORKS_DOMAIN = (
+    select(networks.c.dns_domain).where(networks.c.id == ports.c.network_id).label("dns_domain")
+)
+"""A column to read with a port, which spares each request for one a statement."""
 
 
 class _Name(Kind):
@@ -113,10 +116,9 @@ def domain_of(ctx: Context, network_domain: str) -> str:
     return network_domain.removesuffix(".") or str(ctx.setup.dns_domain)
 
 
-def with_domains(ctx: Context, ports: Sequence[Port]) -> list[Port]:
-    rows = ctx.tx.all_among(_DOMAINS, {port.network_id for port in ports})
-    domains = {row.id: domain_of(ctx, row.dns_domain) for row in rows}
-    return [replace(p, dns_domain=domains[p.network_id]) for p in ports]
+def with_domains(ctx: Context, found: Sequence[Port]) -> list[Port]:
+    """For ports that were read with `NETWORKS_DOMAIN`."""
+    return [replace(port, dns_domain=domain_of(ctx, port.dns_domain)) for port in found]
 
 
 def merged(record: Port | None, values: Values) -> Values:

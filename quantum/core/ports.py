@@ -3,9 +3,10 @@
 import dataclasses
 import secrets
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import and_, bindparam, exists, false, or_, select
+from sqlalchemy import Select, and_, bindparam, exists, false, or_, select
 
 from quantum.core import (
     addressing,
@@ -140,6 +141,9 @@ class Ports(OwnedResource[Port]):
         _binding("vif_details", Dictionary(), "vif_details"),
         editable("binding:vnic_type", Choice(("normal",)), attr="vnic_type", default="normal"),
     )
+
+    def visible(self, caller: Caller) -> Select[*tuple[Any, ...]]:
+        return super().visible(caller).add_columns(dhcp_fields.NETWORKS_DOMAIN)
 
     def load(self, ctx: Context, rows: Rows) -> Sequence[Port]:
         return dhcp_fields.with_domains(ctx, records.as_ports(ctx.tx, rows))

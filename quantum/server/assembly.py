@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import URL
 from sqlalchemy.exc import ProgrammingError
 
@@ -41,7 +42,7 @@ class Assembly:
         self._listeners = _load(config, "listeners", settings.listeners, Listener)
         self._metadata = config.section("metadata", MetadataSettings)
         self._webhooks = config.section("webhooks", WebhookSettings)
-        self._quotas = config.section("quotas", QuotaSettings)
+        self._quotas = _quotas(config, next(iter(self._plugins.values())))
         self._trust = _trust(config, self._webhooks)
         sections = ["metadata", "quotas", "webhooks", *self._plugins, *self._listeners]
         self._keystone = _keystone(config) if settings.auth == "keystone" else None
@@ -124,6 +125,16 @@ def _load(config: Config, key: str, names: Sequence[str], contract: type) -> dic
             raise config.error("server", key, str(error)) from None
         loaded[name] = kind(config.section(name, kind.Settings))
     return loaded
+
+
+def _quotas(config: Config, first: Plugin) -> QuotaSettings:
+    """Unless the operator says, no project can take much over half of the first plugin's ids."""
+    quotas = config.section("quotas", QuotaSettings)
+    ids = sum(each.high - each.low + 1 for each in first.id_ranges())
+    if not ids or config.peek("quotas", "network"):
+        return quotas
+    # As many again may be held by networks that it has deleted.
+    return replace(quotas, network=min(quotas.network, max(ids // 4, 1)))
 
 
 def _keystone(config: Config) -> Keystone:

@@ -114,7 +114,7 @@ class PluginContract:
 
     def _config(self, database: str) -> str:
         server = f"[server]\nplugins = {self.name}\ndatabase = {database}\n"
-        return f"{server}[{self.name}]\n{self.settings}\n"
+        return f"{server}[quotas]\nnetwork = -1\n[{self.name}]\n{self.settings}\n"
 
     def _network(self, sandbox: Sandbox, more: Mapping[str, Any] | None = None) -> dict[str, Any]:
         return sandbox.api.create("network", {**self.network_fields, **(more or {})})

@@ -1,5 +1,6 @@
 """Quotas. tests/api/test_races.py has them across servers."""
 
+import threading
 import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -211,6 +212,15 @@ def test_a_plugin_sets_itself_up_whatever_the_quotas(tmp_path):
         assert details["quota"]["network"] == {"used": 1, "limit": 0, "reserved": 0}
 
 
+@pytest.mark.parametrize(("line", "most"), [("", 2), ("network = 3", 3)])
+def test_by_default_a_project_gets_only_a_share_of_a_small_range(tmp_path, line, most):
+    with Cloud(tmp_path, f"[basic_vlan]\nvlan_ranges = a:1:4, b:1:5\n[quotas]\n{line}") as cloud:
+        for _ in range(most):
+            cloud.api.create("network")
+        with over("network"):
+            cloud.api.create("network")
+
+
 def test_deleted_networks_cannot_hold_every_vlan_while_a_host_is_silent(common):
     project, host = Project(common, network=1), common.host("silent")
     for _ in range(2):
@@ -232,21 +242,30 @@ def test_no_limit_still_leaves_the_cap_on_rules(common, monkeypatch, limit):
         project.api.create("security_group")
 
 
-def test_a_ports_quota_costs_one_statement_that_counts_nothing(common):
-    project, seen = Project(common), []
-    network = common.network("10.0.0.0/24", client=project.api)
-    project.api.create("port", network_id=network["id"])
+def statements_of(request):
+    """Those that it runs, and none of the server's background work."""
+    seen = []
 
     def note(connection, cursor, statement, *rest):
-        seen.append(statement)
+        if threading.current_thread().name.startswith(("read", "write")):
+            seen.append(statement)
 
     event.listen(Engine, "before_cursor_execute", note)
     try:
-        project.api.create("port", network_id=network["id"])
+        request()
     finally:
         event.remove(Engine, "before_cursor_execute", note)
+    return [each for each in seen if each != "COMMIT"]
+
+
+def test_a_ports_quota_costs_one_statement_that_counts_nothing_and_showing_it_three(common):
+    api = Project(common).api
+    network = common.network("10.0.0.0/24", client=api)
+    port = api.create("port", network_id=network["id"])
+    seen = statements_of(lambda: api.create("port", network_id=network["id"]))
     assert sum("quotas" in statement for statement in seen) == 1
     assert not any("count(" in each or "networks.id IN" in each for each in seen)
+    assert len(statements_of(lambda: api.get("port", port["id"]))) == 3  # Token, port, addresses.
 
 
 def test_a_project_does_not_wait_on_anothers_quota(tmp_path, postgres):
