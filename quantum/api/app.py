@@ -35,8 +35,7 @@ from quantum.api.v2 import (
     vifs,
     webhooks,
 )
-from quantum.core.service import Service
-from quantum.db.transaction import Crowded
+from quantum.core.service import Crowded, Service
 from quantum.errors import (
     ApiError,
     HTTPInternalServerError,

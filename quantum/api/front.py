@@ -17,7 +17,7 @@ from wsgiref.types import WSGIEnvironment
 
 from quantum.api.app import PARK, REQUEST_ID, RESUME, App, new_request_id
 from quantum.api.exchange import BEGAN, CAN_QUEUE, MAX_BODY_BYTES, STOPPING, WRITES, Wait
-from quantum.db.transaction import Crowded
+from quantum.core.service import Crowded
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

@@ -22,6 +22,7 @@ from quantum.db import migrate
 from quantum.db.database import Database
 from quantum.db.feed import Feed
 from quantum.db.tables import segments
+from quantum.db.transaction import Crowded as Crowded  # `write` raises it, given `can_queue`.
 from quantum.db.transaction import Tx
 from quantum.errors import ConfigError
 
