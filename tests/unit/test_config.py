@@ -151,5 +151,6 @@ def test_the_sample_config_shows_every_setting_and_is_valid():
     live = "\n".join(
         line.removeprefix("#") if re.match(r"#[\w[]", line) else line for line in sample.split("\n")
     )
-    assemble(live.replace("= basic_vlan", "= basic_vlan, vxlan, flat, cluster, flat_dhcp"))
+    plugins = "= basic_vlan, vxlan, flat, cluster, flat_dhcp, project_vlan"
+    assemble(live.replace("= basic_vlan", plugins).replace("listeners =", "listeners = nova"))
     assert all(f"\n{name} =" in live for name in ServerSettings.__struct_fields__)
