@@ -67,6 +67,8 @@ class Config:
 
     def __init__(self, text: str = "", path: Path | None = None) -> None:
         self.path = path
+        self.secrets: set[str] = set()
+        """Each `Secret` that has been read so far."""
         self._sections: dict[str, _Section] = {}
         self._parse(text)
 
@@ -186,6 +188,8 @@ class Config:
             raise ValueError("the value must be on one line. Is a `key =` missing below it?")
         if "\ufffd" in text or "\0" in text:
             raise ValueError("the value is not UTF-8 text. Save the file as UTF-8")
+        if kind is Secret:
+            self.secrets.add(text)
         return None if optional and not text else self._typed(text, kind)
 
     def _typed(self, text: str, kind: Any) -> Any:

@@ -22,6 +22,11 @@ def nearest(name: str, valid: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
 
 
+def lead(*request_ids: str) -> str:
+    """What a line of the log starts with, if requests led to it."""
+    return "".join(f"{id} " for id in request_ids if id)
+
+
 def one_line(text: str) -> str:
     """An outsider's words, fit to store, to log and to print on a terminal."""
     return "".join(character if character.isprintable() else " " for character in text).strip()

@@ -68,7 +68,7 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
         port_filter=switch.filters,
         network_host=settings.network_host,
     )
-    start_logging(settings.log_level)
+    start_logging(settings.log_level, config.secrets)
     store = Store(settings.state_dir, host.name, f"{host.switch} {host.bridge or ''}".strip())
     dhcp = config.section("dhcp", DhcpSettings)
 

@@ -103,6 +103,7 @@ class Agent:
                     self._next_audit = self._audited + AUDIT_SECONDS
                     self._reconciler.audit()
                 busy = all(self._reconciler.step() for _ in range(_STEPS_BETWEEN_REPORTS))
+                self._reporter.lag.applied()
                 pause = _FIRST_RETRY_SECONDS
                 self._publish()
                 if busy:
@@ -133,6 +134,7 @@ class Agent:
         if self._inquirer.ask(state, update.questions):
             self._next_audit = min(self._next_audit, self._audited + _FRESH_SECONDS)
         self._reconciler.want(state, update)
+        self._reporter.lag.taken()
         self._orders = update.orders
         self._note_try()
 

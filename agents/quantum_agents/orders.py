@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from quantum.errors import PlugError, PlugUncertain, QuantumError
+from quantum.hints import lead
 from quantum.model.hoststate import Order, Outcome, PortReport
 from quantum.vif import VifDriver
 
@@ -75,7 +76,8 @@ class Runner:
             order, outcome = job.order, self._carry_out(job)
             verdict = outcome.error or "done."
             level = logging.WARNING if outcome.error else logging.INFO
-            log.log(level, "Port %s, %s %r: %s", order.vif.port_id, order.action, instance, verdict)
+            subject = f"{lead(order.request_id)}Port {order.vif.port_id}"
+            log.log(level, "%s, %s %r: %s", subject, order.action, instance, verdict)
             job.done = order.action == "plug" or not outcome.error
             job.due = time.monotonic() + job.pause
             job.pause = min(job.pause * 2, _LAST_RETRY_SECONDS)

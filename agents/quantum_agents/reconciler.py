@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from quantum.hints import lead
 from quantum.model.filters import MemberKey
 from quantum.model.hoststate import HostPort, HostState, HostUpdate, PortReport, Report, Stray
 from quantum_agents import repairs
@@ -130,7 +131,9 @@ class Reconciler:
         ports = tuple(self._statuses[id] for id in self._unreported if id in self._statuses)
         self._unreported.clear()
         for port in ports:
-            log.info("Port %s: %s", port.port_id, "wired." if port.wired else port.reason)
+            bound = self._ports.items.get(port.port_id)
+            subject = f"{lead(bound.request_id) if bound else ''}Port {port.port_id}"
+            log.info("%s: %s", subject, "wired." if port.wired else port.reason)
         if self._state is None or self._networks_dirty:
             return Report(ports=ports)
         return Report(

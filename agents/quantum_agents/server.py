@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from quantum.client import Client
 from quantum.errors import AgentNotFound, HTTPUnauthorized, QuantumError, Unreachable
+from quantum.hints import lead
 from quantum.model import Host
 from quantum.model.hostrouter import RouterReport, Surrender
 from quantum.model.hoststate import (
@@ -31,6 +32,7 @@ from quantum.model.hoststate import (
     Stray,
 )
 from quantum.model.questions import Answer
+from quantum_agents.lag import Lag
 from quantum_agents.store import Store
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ T = TypeVar("T")
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
 _MAX_OUTCOMES = 20  # In one report. Each may hold a long description.
+_IDS_IN_A_LINE = 20
 _HEADERS = {PROTOCOL_HEADER: str(PROTOCOL)}
 # A new agent starts this far on, past any report of the last one's that a frozen server still has.
 _NUMBER_GAP = 2**24
@@ -95,6 +98,7 @@ class Reporter:
         self._told_routers: dict[str, RouterReport] = {}
         self._number = 0
         self._taken = 0
+        self.lag = Lag()
         self.forgotten = threading.Event()
         """The server has lost a report that it took, so its database has been restored."""
 
@@ -191,6 +195,7 @@ class Reporter:
             released=released[:MAX_REPORT_ITEMS] if saved else (),
             strays=strays and strays[:MAX_REPORT_ITEMS],
             problems=problems[:MAX_REPORT_ITEMS],
+            lag=self.lag.seconds,
         )
         try:
             receipt = self._client.request(
@@ -240,6 +245,7 @@ class Watcher:
         failed: Callable[[], None],
     ) -> None:
         self._client = client
+        self._host = host
         self._path = _path(host)
         self._store = store
         self._reporter = reporter
@@ -258,10 +264,12 @@ class Watcher:
                 if isinstance(error, AgentNotFound):
                     self._state = None
                 self.in_touch = False
+                self._reporter.lag.watched(well=False)
                 self._failed()
                 retry.failed(error)
             else:
                 self.in_touch = True
+                self._reporter.lag.watched(well=True)
                 retry.succeeded()
 
     def _watch_once(self) -> None:
@@ -270,8 +278,9 @@ class Watcher:
         if self._reporter.forgotten.is_set():
             self._reporter.forgotten.clear()
             self._state = None
-        before = self._state
-        query = {"cursor": before.cursor, "wait": MAX_WAIT_SECONDS} if before else None
+        # After a failure, only an answer shows that the host is in step again.
+        before, wait = self._state, MAX_WAIT_SECONDS if self.in_touch else 0
+        query = {"cursor": before.cursor, "wait": wait} if before else None
         update = self._client.request(
             "GET", f"{self._path}/state", reply=HostUpdate, query=query, headers=_HEADERS
         )
@@ -282,8 +291,27 @@ class Watcher:
         named = update.names_anything
         if before is None or update.complete or named or state.releases != before.releases:
             # An order is not saved: by the next start it may have been withdrawn.
-            self._store.record(state, replace(update, orders=(), questions=()))
+            self._store.record(state, replace(update, orders=(), questions=(), request_ids=()))
         elif update.orders == self._orders and not update.questions:
             return
         self._orders = update.orders
+        for start in range(0, len(update.request_ids), _IDS_IN_A_LINE):
+            ids = lead(*update.request_ids[start : start + _IDS_IN_A_LINE])
+            log.info("%sHost %s has news%s.", ids, self._host, _summary(update))
+        self._reporter.lag.heard()
         self._heard(state, update)
+
+
+def _summary(update: HostUpdate) -> str:
+    counts = {
+        "network": len(update.renewed),
+        "port": len(update.ports) + len(update.removed_ports),
+        "peer": len(update.peers) + len(update.removed_peers),
+        "router": len(update.routers) + len(update.removed_routers),
+        "security group": len(update.groups) + len(update.removed_groups),
+        "group member": len(update.members) + len(update.removed_members),
+        "order": len(update.orders),
+        "question": len(update.questions),
+    }
+    told = ", ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+    return told and f" of {told}"

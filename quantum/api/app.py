@@ -12,7 +12,7 @@ import msgspec
 from routes import Mapper
 from webob import Request
 
-from quantum.api import identity, openapi, page
+from quantum.api import identity, monitoring, openapi, page
 from quantum.api.exchange import BEGAN, Encoded, Endpoint, Exchange, Handler, Reply, Wait
 from quantum.api.keystone import Keystone
 from quantum.api.v1 import routes as v1
@@ -21,6 +21,7 @@ from quantum.api.v2 import (
     dhcp,
     diagnoses,
     discovery,
+    history,
     hosts,
     metadata,
     plugins,
@@ -45,6 +46,7 @@ from quantum.errors import (
     ServiceUnavailable,
 )
 from quantum.hints import shown
+from quantum.model.tokens import masked
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,7 @@ app calls it with a `Wait`, and answers nothing; the server calls the app again 
 RESUME = "quantum.resume"
 """In that later call, the `Wait`."""
 REQUEST_ID = "quantum.request_id"
+_ROUTE, _PARKED = "quantum.route", "quantum.parked"
 
 
 def new_request_id() -> str:
@@ -68,6 +71,7 @@ class App:
             allocation,
             dhcp,
             diagnoses,
+            history,
             metadata,
             quotas,
             routers,
@@ -92,6 +96,7 @@ class App:
                 *plugins.endpoints(service.setup.plugins),
                 *v1.endpoints(),
                 *page.endpoints(),
+                *monitoring.endpoints(service),
             ]
         )
         self._mapper = _mapper(self.endpoints)
@@ -115,21 +120,37 @@ class App:
             headers.append(("www-authenticate", self.keystone.challenge))
         if body:
             headers += [("content-type", media_type), ("content-length", str(len(body)))]
-        method, path = environ["REQUEST_METHOD"], environ.get("PATH_INFO")
-        log.debug("%s %s %r %d", request_id, method, path, reply.status)
+        if _PARKED not in environ:
+            self._record(environ, request_id, reply.status)
         start_response(f"{reply.status} {responses.get(reply.status, 'Refused')}", headers)
-        return [] if method == "HEAD" else [body]
+        return [] if environ["REQUEST_METHOD"] == "HEAD" else [body]
+
+    def _record(self, environ: WSGIEnvironment, request_id: str, status: int) -> None:
+        """Labels come from the table of routes, so that no caller can make new ones."""
+        method, meters = environ["REQUEST_METHOD"], self.service.setup.meters
+        route, seconds = environ.get(_ROUTE), time.monotonic() - environ[BEGAN]
+        labels = (method, route) if route else ("other", "other")
+        meters.requests.labels(*labels, status).inc()
+        if RESUME not in environ:
+            meters.request_seconds.labels(*labels).observe(seconds)
+        routine = method in ("GET", "HEAD") or route in (None, "/v2.0/hosts/{host}/reports")
+        if log.isEnabledFor(level := logging.DEBUG if routine else logging.INFO):
+            path = masked(environ.get("PATH_INFO", ""))
+            log.log(
+                level, "%s %s %.200r %d %.0f ms", request_id, method, path, status, seconds * 1e3
+            )
 
     def _answer(
         self, environ: WSGIEnvironment, request_id: str, headers: list[tuple[str, str]]
     ) -> Reply:
         request = Request(environ)
-        handlers, arguments = self._match(environ.get("PATH_INFO") or "/")
+        template, handlers, arguments = self._match(environ.get("PATH_INFO") or "/")
         handler = handlers.get("GET" if request.method == "HEAD" else request.method)
         if handler is None:
             allowed = ", ".join(handlers)
             headers.append(("allow", allowed))
             raise HTTPMethodNotAllowed(f"This URL takes {allowed}, not {shown(request.method)}.")
+        environ[_ROUTE] = template
         exchange = Exchange(self.service, request, request_id, arguments)
         if RESUME in environ:
             handler = environ[RESUME].then
@@ -137,13 +158,15 @@ class App:
             handler = answer.then or handler
             if PARK in environ:
                 environ[PARK](answer._replace(then=handler))
+                environ[_PARKED] = True
                 return Reply(204)
+            environ[RESUME] = answer
             woken = threading.Event()
             with self.service.feed.waiting(*answer.interest, woken.set):
                 woken.wait(answer.seconds)
         return answer
 
-    def _match(self, raw_path: str) -> tuple[Mapping[str, Handler], dict[str, str]]:
+    def _match(self, raw_path: str) -> tuple[str, Mapping[str, Handler], dict[str, str]]:
         path = raw_path.encode("latin-1").decode(errors="replace")
         found = None if "\0" in path else self._mapper.routematch(path)
         if found is None:
@@ -155,7 +178,7 @@ class App:
             )
             raise HTTPNotFound(f"The resource {shown(path)} could not be found. {mend}")
         arguments, route = found
-        return route.handlers, arguments
+        return route.template, route.handlers, arguments
 
 
 def _mapper(endpoints: Iterable[Endpoint]) -> Mapper:
@@ -167,6 +190,7 @@ def _mapper(endpoints: Iterable[Endpoint]) -> Mapper:
     for path, handlers in by_path.items():
         mapper.connect(path)
         mapper.matchlist[-1].handlers = handlers
+        mapper.matchlist[-1].template = openapi.template(path)
     mapper.create_regs([])
     return mapper
 

@@ -80,9 +80,9 @@ class Exchange:
             raise found
         return found
 
-    def read(self, work: Callable[[Context], T]) -> T:
+    def read(self, work: Callable[[Context], T], *, monitoring: bool = False) -> T:
         """Run work as the caller, whose token is checked in the same transaction."""
-        return self._service.read(work, self._token, self._request_id)
+        return self._service.read(work, self._token, self._request_id, monitoring=monitoring)
 
     def write(self, work: Callable[[Context], T], *, repeatable: bool = False) -> T:
         """Under an Idempotency-Key it is done once, and a repeat gets its result as plain JSON."""

@@ -17,6 +17,7 @@ from wsgiref.types import WSGIEnvironment
 
 from quantum.api.app import PARK, REQUEST_ID, RESUME, App, new_request_id
 from quantum.api.exchange import BEGAN, CAN_QUEUE, MAX_BODY_BYTES, STOPPING, WRITES, Wait
+from quantum.api.monitoring import HEALTH
 from quantum.core.service import Crowded
 
 Message = MutableMapping[str, Any]
@@ -25,7 +26,8 @@ Send = Callable[[Message], Awaitable[None]]
 
 # Writers may queue on a lock. Apart, they hold up neither the readers nor the agents' heartbeats.
 # Nor does a Keystone that hangs, or a crowd that waits for one project's first network.
-_THREADS = {"read": 4, "write": 8, "report": 4, "keystone": 8, "queue": 4}
+# And a server whose database hangs must still show that it runs.
+_THREADS = {"read": 4, "write": 8, "report": 4, "keystone": 8, "queue": 4, "health": 1}
 
 
 class Front:
@@ -113,6 +115,8 @@ class Front:
 
 def _pool(environ: WSGIEnvironment) -> str:
     path = environ["PATH_INFO"]
+    if path == HEALTH:
+        return "health"
     if environ["REQUEST_METHOD"] in ("GET", "HEAD"):
         builds = path.startswith("/v2.0/auto-allocated-topology/")
         return "write" if builds else "read"

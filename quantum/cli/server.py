@@ -24,7 +24,7 @@ def server(config: Path | None, state_dir: Path | None, listen: str | None) -> N
     from quantum.server.assembly import Assembly
     from quantum.server.serving import Serving
 
-    start_logging(settings.log_level)
+    start_logging(settings.log_level, parsed.secrets)
     # uvicorn shuts down on these, and then raises them again.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))

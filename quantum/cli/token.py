@@ -31,9 +31,11 @@ def _seconds(context: click.Context, option: click.Parameter, text: str | None) 
 @click.option("--project", metavar="NAME", help="The project that it acts for.")
 @click.option(
     "--role",
-    type=click.Choice(["admin", "member", "reader", "compute", "agent"], case_sensitive=False),
+    type=click.Choice(
+        ["admin", "member", "reader", "compute", "agent", "monitor"], case_sensitive=False
+    ),
     help="With --project: member (the default), reader, or admin, whose reach is every project. "
-    "With --host: agent (the default), or compute.",
+    "With --host: agent (the default), or compute. With neither: monitor, for the metrics.",
 )
 @click.option(
     "--host", "hosts", metavar="NAME", multiple=True, help="A host that it acts for. Repeatable."
@@ -52,15 +54,18 @@ def create(
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
     role = role or ("agent" if hosts else "member")
-    if bool(project) == bool(hosts) or bool(hosts) != (role in ("agent", "compute")):
+    if role == "monitor":
+        if project or hosts:
+            raise click.UsageError("The monitor role takes no --project and no --host.")
+    elif bool(project) == bool(hosts) or bool(hosts) != (role in ("agent", "compute")):
         raise click.UsageError(
             "Give --project for a user, or --host for an agent or a compute node."
         )
-    fields: dict[str, object] = {"description": description}
+    fields: dict[str, object] = {"role": role, "description": description}
     if hosts:
-        fields |= {"role": role, "hosts": sorted(set(hosts))}
-    else:
-        fields |= {"role": role, "project_id": project}
+        fields["hosts"] = sorted(set(hosts))
+    if project:
+        fields["project_id"] = project
     if expires_in:
         fields["expires_in"] = expires_in
     click.echo(connect(config, state_dir).create("token", fields)["secret"])

@@ -12,6 +12,9 @@ AGENT, COMPUTE = HOST_ROLES = ("agent", "compute")
 PROJECT_ROLES = ("reader", "member", "admin")
 READERS, WRITERS, ADMINS = PROJECT_ROLES, PROJECT_ROLES[1:], PROJECT_ROLES[2:]
 PLUGGERS = (COMPUTE, "admin")
+MONITOR = "monitor"
+"""It has no project and no host. `Service` lets it into no work but the metrics'."""
+MONITORS = (MONITOR, "admin")
 
 
 class Who(Enum):

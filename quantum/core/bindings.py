@@ -24,7 +24,7 @@ from quantum.db import records
 from quantum.db.tables import agents, bindings, ports
 from quantum.db.transaction import AnyRow
 from quantum.errors import BindingFailed, ServicePortInUse
-from quantum.hints import shown
+from quantum.hints import lead, shown
 from quantum.model import Address, Binding, Host, Network, Port, Vif
 from quantum.model.filters import locked_to
 from quantum.model.hoststate import Role
@@ -116,7 +116,9 @@ def store(
         is_chosen = old is None or (old.host, old.fixed_ips) != (port.host, port.fixed_ips)
         if is_chosen and isinstance(error, locality.Misplaced):
             raise error.refusal from None
-        log.warning("Cannot bind port %s: %s", port.id, status.plain(str(error)))
+        log.warning(
+            "%sCannot bind port %s: %s", lead(ctx.request_id), port.id, status.plain(str(error))
+        )
         port = _down(port, FAILED, status.plain(str(error)))
     if segment_id and room.is_waiting(port):
         fixed_ips = addressing.promised(ctx, port, segment_id)
@@ -343,7 +345,9 @@ def arrive(
     place = {"port_id": port.id, "host": host, "segment_id": segment.id}
     unseen = {"ready": False, "wired": False, "reason": _waiting_for(host)}
     chosen = {"active": active or None, "profile": port.profile, "decision": binding}
-    ctx.tx.run(_INSERT, id=id, **place, **unseen, **chosen, role=role, central=central)
+    now = ctx.tx.seconds if role == "guest" else None
+    made = {"id": id, "request_id": ctx.request_id, "unready_since": now, "unwired_since": now}
+    ctx.tx.run(_INSERT, **made, **place, **unseen, **chosen, role=role, central=central)
     status.gate(ctx, id)
     first = carriers.add_port(ctx.tx, segment.id, host)
     journal.moved(ctx, Move(port, host, segment, role, True, first), id)

@@ -7,6 +7,7 @@ from quantum.core import outages
 from quantum.core.access import Caller
 from quantum.core.facts import Fact
 from quantum.core.metadata.settings import MetadataSettings
+from quantum.core.meters import Meters
 from quantum.core.tally import Tally
 from quantum.core.webhooks.settings import WebhookSettings
 from quantum.db.transaction import Tx
@@ -25,6 +26,7 @@ class Setup:
     agent_down_seconds: float
     keep_changes_seconds: float
     keep_unheard_seconds: float
+    keep_history_days: float
     dns_domain: str
     default_router_mode: str
     members_choose_router_mode: bool
@@ -33,6 +35,11 @@ class Setup:
     metadata: MetadataSettings
     webhooks: WebhookSettings
     handle: Callable[["Context", str], Transaction]
+    meters: Meters = field(default_factory=Meters)
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        return self.agent_down_seconds / 3
 
 
 @dataclass(frozen=True, slots=True)

@@ -135,6 +135,7 @@ def take_report(ctx: Context, host: str, report: Report) -> Receipt:
         routing.observe(ctx, host, report.routers, report.surrenders)
     questions.take(ctx, host, report.answers)
     news = network_hosts.heard(ctx, agent)
+    news["lag"] = max(0, report.lag)
     if report.number:
         news["last_report"] = report.number
     if report.strays is not None:
@@ -158,7 +159,7 @@ def _strays(agent: AnyRow, report: Report) -> Sequence[Stray]:
 
 def _receipt(ctx: Context, before: AnyRow | None) -> Receipt:
     return Receipt(
-        heartbeat_seconds=ctx.setup.agent_down_seconds / 3,
+        heartbeat_seconds=ctx.setup.heartbeat_seconds,
         last_report=before.last_report if before else 0,
     )
 

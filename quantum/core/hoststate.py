@@ -24,7 +24,7 @@ _BOUND_HERE = (
         _ports,
         _bindings.c.id.label("binding_id"),
         (_bindings.c.active.is_not(None) | (_bindings.c.role != "guest")).label("active"),
-        *_bindings.c["segment_id", "role", "central"],
+        *_bindings.c["segment_id", "role", "central", "request_id"],
     )
     .join_from(_bindings, _ports)
     .where(_bindings.c.host == bindparam("host"))
@@ -99,6 +99,7 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
         removed_ports=tuple(port_ids - {row.id for row in rows}),
         removed_peers=tuple(peer_ids - {row.id for row in peer_rows}),
         removed_routers=tuple(router_ids - {router.id for router in routers}),
+        request_ids=tuple(sorted({row.request_id for row in touched} - {None})),
         releases=carriers.releases(ctx.tx, host),
         orders=orders.open_on(ctx, host),
         questions=questions.open_on(ctx, host) if questioned else (),

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, select
 
+from quantum.core import history
 from quantum.core.context import Context
 from quantum.core.facts import Edit, Move
 from quantum.db import changelog, records
@@ -90,6 +91,7 @@ def change(ctx: Context, old: T, new: T) -> T:
     if new == old:
         return old
     new = replace(new, revision_number=old.revision_number + 1, updated_at=ctx.tx.now)
+    history.note(ctx, old, new)
     records.change(ctx.tx, old, new)
     _log(ctx, "updated", old, new)
     if isinstance(new, Port) and _concerns_hosts(old, new):
@@ -99,6 +101,7 @@ def change(ctx: Context, old: T, new: T) -> T:
 
 
 def remove(ctx: Context, record: Owned) -> None:
+    history.note(ctx, record, None)
     records.remove(ctx.tx, record)
     _log(ctx, "deleted", record, None)
 

@@ -47,6 +47,7 @@ def open_on(ctx: Context, host: str) -> tuple[Order, ...]:
             id=row.order_id,
             action="plug" if row.state == PLUGGING else "unplug",
             instance=row.instance,
+            request_id=row.request_id,
             vif=msgspec.convert(row.vif, Vif),
         )
         for row in ctx.tx.all(_OPEN, host=host)
@@ -60,7 +61,8 @@ def by_order(ctx: Context, host: str, order_ids: Iterable[str]) -> Rows:
 
 def fresh(ctx: Context, state: str) -> dict[str, Any]:
     """The columns that open an order. Its new id voids any outcome of the one before."""
-    return {"state": state, "order_id": str(uuid.uuid4()), "queued_at": ctx.tx.seconds}
+    order = {"order_id": str(uuid.uuid4()), "request_id": ctx.request_id}
+    return {"state": state, **order, "queued_at": ctx.tx.seconds}
 
 
 def change(ctx: Context, row: AnyRow, /, **values: Any) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from quantum.core import followers, listeners, outages, pools, quotas, routing, tokens
-from quantum.core.access import SERVER, Caller
+from quantum.core.access import MONITOR, SERVER, Caller
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context, Setup
 from quantum.core.network_segments import SEGMENTS
@@ -24,7 +24,7 @@ from quantum.db.feed import Feed
 from quantum.db.tables import segments
 from quantum.db.transaction import Crowded as Crowded  # `write` raises it, given `can_queue`.
 from quantum.db.transaction import Tx
-from quantum.errors import ConfigError
+from quantum.errors import ConfigError, PolicyNotAuthorized
 
 T = TypeVar("T")
 
@@ -51,10 +51,18 @@ class Service:
         self.feed = Feed(database)
 
     def read(
-        self, work: Callable[[Context], T], token: str | Caller | None = None, request_id: str = ""
+        self,
+        work: Callable[[Context], T],
+        token: str | Caller | None = None,
+        request_id: str = "",
+        *,
+        monitoring: bool = False,
     ) -> T:
-        """With no token, the work is the server's own. A `Caller` has been checked already."""
-        return self.database.read(lambda tx: work(self._context(tx, token, request_id)))
+        """With no token, the work is the server's own. A `Caller` has been checked already.
+
+        Only work that is `monitoring` is open to the monitor role.
+        """
+        return self.database.read(lambda tx: work(self._context(tx, token, request_id, monitoring)))
 
     def write(
         self,
@@ -91,8 +99,15 @@ class Service:
 
         self.database.keep_to(self.write(work))
 
-    def _context(self, tx: Tx, token: str | Caller | None, request_id: str) -> Context:
+    def _context(
+        self, tx: Tx, token: str | Caller | None, request_id: str, monitoring: bool = False
+    ) -> Context:
         caller = tokens.authenticate(tx, token) if isinstance(token, str) else token or SERVER
+        if caller.role == MONITOR and not monitoring:
+            raise PolicyNotAuthorized(
+                "A token with the monitor role can only read /metrics. Use one with another role."
+            )
+        tx.request_id = request_id or None
         caller = replace(caller, chooses_modes=self.setup.members_choose_router_mode)
         return Context(tx, caller, request_id, self.setup)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from quantum.core import journal, orders
 from quantum.core.context import Context
 from quantum.db import records
 from quantum.db.tables import bindings, holds, ports
-from quantum.db.transaction import Rows
+from quantum.db.transaction import AnyRow, Rows
 from quantum.hints import one_line
 from quantum.model import Port
 from quantum.model.hoststate import PortReport
@@ -74,9 +75,27 @@ def observe(ctx: Context, host: str, reports: Sequence[PortReport]) -> None:
         own = (row.host, row.port_id) == (host, report.port_id)
         ready = report.ready or report.wired
         if own and (row.ready, row.wired, row.reason) != (ready, report.wired, reason):
-            ctx.tx.run(_OBSERVE, key=row.id, ready=ready, wired=report.wired, reason=reason)
+            timed = _time(ctx, row, ready=ready, wired=report.wired)
+            ctx.tx.run(
+                _OBSERVE, key=row.id, ready=ready, wired=report.wired, reason=reason, **timed
+            )
             changed.append(row.id)
     _refresh(ctx, changed)
+
+
+def _time(ctx: Context, row: AnyRow, *, ready: bool, wired: bool) -> dict[str, None]:
+    """Time each stage that a binding reaches for the first time. Gives the columns to clear."""
+    meters = ctx.setup.meters
+    stages = {
+        "unready_since": (ready, meters.until_ready),
+        "unwired_since": (wired, meters.until_wired),
+    }
+    cleared: dict[str, None] = {}
+    for column, (reached, histogram) in stages.items():
+        if reached and (since := getattr(row, column)):
+            ctx.tx.afterwards.append(partial(histogram.observe, max(0, ctx.tx.seconds - since)))
+            cleared[column] = None
+    return cleared
 
 
 def set_holds(

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, delete, insert, select
 
-from quantum.core.access import HOST_ROLES, PROJECT_ROLES, SERVER, Caller, Who
+from quantum.core.access import HOST_ROLES, MONITOR, PROJECT_ROLES, SERVER, Caller, Who
 from quantum.core.context import Context
 from quantum.core.fields import Field, Values
 from quantum.core.kinds import Choice, Integer, ListOf, Nullable, Text, Time, Uuid, Word
@@ -49,7 +49,9 @@ class Tokens(Resource[Token]):
     verbs = ("create", "delete")
     fields = (
         Field("id", Uuid()),
-        Field("role", Choice((*PROJECT_ROLES, *HOST_ROLES)), required=True, create=Who.ADMIN),
+        Field(
+            "role", Choice((*PROJECT_ROLES, *HOST_ROLES, MONITOR)), required=True, create=Who.ADMIN
+        ),
         Field("project_id", Word(), default="", create=Who.ADMIN, shows=str),
         Field("hosts", ListOf(Word(), most=1000), default=(), create=Who.ADMIN),
         Field("description", Text(), default="", create=Who.ADMIN),
@@ -64,7 +66,10 @@ class Tokens(Resource[Token]):
 
     def create(self, ctx: Context, values: Values) -> Token:
         for_hosts = values["role"] in HOST_ROLES
-        if bool(values["hosts"]) != for_hosts or bool(values["project_id"]) == for_hosts:
+        if values["role"] == MONITOR:
+            if values["hosts"] or values["project_id"]:
+                raise InvalidInput.because("the monitor role takes no project_id and no hosts")
+        elif bool(values["hosts"]) != for_hosts or bool(values["project_id"]) == for_hosts:
             needs, lacks = ("hosts", "project_id") if for_hosts else ("a project_id", "hosts")
             raise InvalidInput.because(f"the {values['role']} role takes {needs}, and no {lacks}")
         return _issue(ctx.tx, dict(values), state_folder=None)

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from quantum.core import answers, outages, pruning
+from quantum.core import answers, history, outages, pruning
 from quantum.core.context import Context
 from quantum.core.service import Service
 from quantum.errors import ServiceUnavailable
@@ -58,4 +58,4 @@ def _beat(ctx: Context) -> None:
 
 
 def _tidy(ctx: Context) -> bool:
-    return pruning.prune_some(ctx) | answers.forget_some(ctx)
+    return pruning.prune_some(ctx) | answers.forget_some(ctx) | history.forget_some(ctx)

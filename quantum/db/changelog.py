@@ -26,8 +26,8 @@ _COLUMNS = ", ".join(Entry._fields)
 _APPEND_AND_NOTIFY = text(f"""
     WITH head AS (UPDATE change_head SET seq = seq + :count RETURNING seq),
     added AS (
-        INSERT INTO changes (seq, at, mark, {_COLUMNS})
-        SELECT head.seq - :count + number, :at, :mark, {_COLUMNS}
+        INSERT INTO changes (seq, at, mark, request_id, {_COLUMNS})
+        SELECT head.seq - :count + number, :at, :mark, :request_id, {_COLUMNS}
         FROM head, unnest({", ".join(f"CAST(:{name} AS text[])" for name in Entry._fields)})
             WITH ORDINALITY AS entry ({_COLUMNS}, number))
     SELECT pg_notify('{CHANNEL}', '')""")
@@ -38,7 +38,7 @@ _AFTER = (
     .limit(bindparam("limit"))
 )
 _ON_TOPICS = (
-    select(*changes.c["topic", "network_id", "port_id", "router_id", "group_id"])
+    select(*changes.c["topic", "network_id", "port_id", "router_id", "group_id", "request_id"])
     .where(changes.c.topic.in_(bindparam("ids")), changes.c.seq > bindparam("after"))
     .distinct()
 )
@@ -68,7 +68,8 @@ class Place(NamedTuple):
 
 
 def append(tx: Tx) -> None:
-    count, stamp = len(tx.entries), {"at": tx.now, "mark": secrets.randbits(63)}
+    count = len(tx.entries)
+    stamp = {"at": tx.now, "mark": secrets.randbits(63), "request_id": tx.request_id}
     if tx.postgres:
         columns = map(list, zip(*tx.entries, strict=True))
         lists = dict(zip(Entry._fields, columns, strict=True))
@@ -107,7 +108,7 @@ def after(tx: Tx, seq: int, limit: int) -> Rows:
 
 
 def touched(tx: Tx, topics: frozenset[str], seq: int) -> Rows:
-    """The networks, ports, routers and groups that these topics have named since `seq`."""
+    """The networks, ports, routers and groups that these topics have named since `seq`, and why."""
     return tx.all_among(_ON_TOPICS, topics, after=seq)
 
 

@@ -77,6 +77,8 @@ class Database:
             _commit(tx)
         if tx.entries:
             self.on_change()
+        for call in tx.afterwards:
+            call()
         return result
 
     @contextmanager

@@ -1,7 +1,7 @@
 """Loads and stores projects' resources as the model's records."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -58,7 +58,11 @@ _ADDRESSES = (
     .order_by(addresses.c.position)
 )
 _ADD_ADDRESS = insert(addresses)
-_DROP_ADDRESSES = delete(addresses).where(addresses.c.port_id == bindparam("port_id"))
+_DROP_ADDRESSES = (
+    delete(addresses)
+    .where(addresses.c.port_id == bindparam("port_id"))
+    .returning(addresses.c.ip_address, addresses.c.since)
+)
 
 
 def convert(rows: Rows, kind: type[R], **children: Any) -> list[R]:
@@ -122,24 +126,25 @@ def add(tx: Tx, record: Owned) -> None:
         values["position"] = (tx.scalar(_LAST_POSITION, network_id=record.network_id) or 0) + 1
     tx.run(_INSERT[type(record)], **values)
     if isinstance(record, Port):
-        _add_addresses(tx, record)
+        _add_addresses(tx, record, {})
 
 
 def change(tx: Tx, old: Owned, new: Owned) -> None:
     differ = (name for name in _STORED[type(new)] if getattr(old, name) != getattr(new, name))
     tx.run(_UPDATE[type(new)], key=new.id, **{name: getattr(new, name) for name in differ})
     if isinstance(old, Port) and isinstance(new, Port) and old.fixed_ips != new.fixed_ips:
-        tx.run(_DROP_ADDRESSES, port_id=new.id)
-        _add_addresses(tx, new)
+        held = {row.ip_address: row.since for row in tx.all(_DROP_ADDRESSES, port_id=new.id)}
+        _add_addresses(tx, new, held)
 
 
 def remove(tx: Tx, record: Owned) -> None:
     tx.run(_DELETE[type(record)], key=record.id)
 
 
-def _add_addresses(tx: Tx, port: Port) -> None:
+def _add_addresses(tx: Tx, port: Port, since: Mapping[str, float]) -> None:
     rows = [
         {"port_id": port.id, "position": position, **msgspec.structs.asdict(fixed)}
+        | {"since": since.get(fixed.ip_address, tx.seconds)}
         for position, fixed in enumerate(port.fixed_ips)
     ]
     tx.run_many(_ADD_ADDRESS, rows)

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, CursorResult, Executable, Row, text
@@ -73,6 +73,10 @@ class Tx:
         """Appended to the change log as the transaction commits."""
         self.can_queue = False
         """Whether whoever asked for it would rather have `Crowded` than wait."""
+        self.request_id: str | None = None
+        """Stored with those entries."""
+        self.afterwards: list[Callable[[], object]] = []
+        """Called once it has committed, for what must not be said of work that is undone."""
         self._locked: set[str] = set()
         self._highest = _rank("")
 

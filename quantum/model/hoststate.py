@@ -111,6 +111,8 @@ class HostPort(Endpoint, frozen=True, kw_only=True):
     """Of a guest: a device with this id is the port's, as is one with the port's own."""
     port_security_enabled: bool = False
     security_groups: tuple[str, ...] = ()
+    request_id: str = ""
+    """Of the request that bound it here, for the log."""
 
 
 class Peer(Endpoint, frozen=True, kw_only=True):
@@ -148,6 +150,7 @@ class Order(Struct, frozen=True, kw_only=True):
     instance: str
     vif: Vif
     """Its `driver` is the one to run."""
+    request_id: str = ""
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -192,6 +195,8 @@ class HostUpdate(Struct, frozen=True, kw_only=True):
     removed_members: tuple[MemberKey, ...] = ()
     renewed_members: tuple[str, ...] = ()
     """Groups whose every member is given afresh. The host forgets any that no rule names."""
+    request_ids: tuple[str, ...] = ()
+    """Of the requests that made these changes, for the log. A complete update has none."""
 
     @property
     def names_anything(self) -> bool:
@@ -330,6 +335,8 @@ class Report(Struct, frozen=True, kw_only=True):
     """All of them, replacing the last list; None leaves that list as it is."""
     problems: tuple[str, ...] | None = None
     """Faults of the host as a whole, such as a missing uplink. Replaced like `strays`."""
+    lag: float = 0
+    """Seconds since the watch began to fail, or since the oldest unapplied update came."""
 
 
 class Receipt(Struct, frozen=True, kw_only=True):

@@ -58,6 +58,7 @@ class Assembly:
             agent_down_seconds=self.settings.agent_down_seconds,
             keep_changes_seconds=self.settings.keep_changes_seconds,
             keep_unheard_seconds=self.settings.keep_unheard_seconds,
+            keep_history_days=self.settings.keep_history_days,
             dns_domain=self.settings.dns_domain,
             default_router_mode=self.settings.default_router_mode,
             members_choose_router_mode=self.settings.members_choose_router_mode,

@@ -62,6 +62,7 @@ class ServerSettings(Settings, frozen=True):
     agent_down_seconds: float = 30
     keep_changes_seconds: float = 3600
     keep_unheard_seconds: float = 7 * 24 * 3600
+    keep_history_days: float = 90
     dns_domain: Domain = Domain("internal")
     default_router_mode: Literal["distributed", "single", "ha"] = "distributed"
     members_choose_router_mode: bool = True
@@ -82,6 +83,8 @@ class ServerSettings(Settings, frozen=True):
             raise ValueError("agent_down_seconds must be 1 or more")
         if not 1 <= self.keep_changes_seconds <= self.keep_unheard_seconds:
             raise ValueError("keep_changes_seconds must be from 1 to keep_unheard_seconds")
+        if self.keep_history_days < 0:
+            raise ValueError("keep_history_days must be 0 or more")
 
     @property
     def folder(self) -> StateFolder:

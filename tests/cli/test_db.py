@@ -104,6 +104,7 @@ def populated(tmp_path_factory):
         pairs = [{"ip_address": "10.0.0.99"}]
         port = cloud.port(network, "host1", project_id="red", allowed_address_pairs=pairs)
         cloud.port(network, project_id="red", ip_allocation="deferred")
+        api.delete("port", cloud.port(network, project_id="red")["id"])
         new_router(red, outside, network, **SINGLE)
         new_floating(red, outside, port)
         old = Tenant(api.url, token, "red")

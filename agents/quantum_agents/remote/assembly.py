@@ -47,5 +47,5 @@ def assemble_remote(
         vif_type=name,
         uplinks=dict(driver.uplinks()),
     )
-    start_logging(settings.log_level)
+    start_logging(settings.log_level, config.secrets)
     return RemoteAgent(host, driver, drivers, client, folder=settings.state_dir, ready=ready)

@@ -73,8 +73,11 @@ class RemoteAgent:
             self._serve(replace(self._pattern, name=name))
         try:
             while True:
+                if not (busy := self._reconciler.step()):
+                    for reporter, _ in self._reporters.values():
+                        reporter.lag.applied()
                 with suppress(queue.Empty):
-                    self._calls.get(timeout=0 if self._reconciler.step() else POLL_SECONDS)()
+                    self._calls.get(timeout=0 if busy else POLL_SECONDS)()
                 while not self._calls.empty():
                     self._calls.get()()
         finally:
@@ -110,6 +113,7 @@ class RemoteAgent:
             runner.want([_wherever_it_is(order) for order in update.orders])
             want = partial(self._reconciler.want, host.name, state, complete=update.complete)
             self._calls.put(want)
+            self._calls.put(reporter.lag.taken)
             tried()
 
         def tried() -> None:

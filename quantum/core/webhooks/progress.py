@@ -72,6 +72,7 @@ def pass_over(ctx: Context, ids: Collection[str], position: int) -> None:
 
 
 def failed(ctx: Context, hook: Webhook, reason: str) -> None:
+    ctx.tx.afterwards.append(ctx.setup.meters.webhook_failures.inc)
     now = ctx.tx.seconds
     since = hook.failing_since or now
     left = since + ctx.setup.webhooks.give_up_seconds - now

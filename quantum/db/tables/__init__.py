@@ -1,6 +1,15 @@
 """The schema as it is today. A change here needs a migration; a test compares the two."""
 
-from quantum.db.tables import allocation, pools, questions, routing, security, servers, webhooks
+from quantum.db.tables import (
+    allocation,
+    history,
+    pools,
+    questions,
+    routing,
+    security,
+    servers,
+    webhooks,
+)
 from quantum.db.tables.access import tokens
 from quantum.db.tables.columns import metadata
 from quantum.db.tables.hosts import agents, bindings, carriers
@@ -18,6 +27,7 @@ __all__ = [
     "change_head",
     "changes",
     "free_ranges",
+    "history",
     "holds",
     "interfaces",
     "listeners",

@@ -30,6 +30,7 @@ agents = Table(
     required("heard_at", Double),
     required("protocol", Integer),
     required("last_report", BigInteger),
+    required("lag", Double, default=0),
     # These three repeat the registration, for queries.
     required("runs_services", Boolean),
     required("network_host", Boolean, index=True),
@@ -56,6 +57,11 @@ bindings = Table(
     required("ready", Boolean),
     required("wired", Boolean),
     required("reason"),
+    # The request that made it.
+    required("request_id"),
+    # When it was made, until its host first reports that stage.
+    Column("unready_since", Double),
+    Column("unwired_since", Double),
     UniqueConstraint("port_id", "host"),
     UniqueConstraint("port_id", "active"),
     Index(None, "host", "central"),

@@ -17,6 +17,7 @@ vifs = Table(
     required("hypervisor"),
     required("state"),
     required("order_id", unique=True),
+    required("request_id"),
     required("queued_at", Double),
     required("position", Integer),
     required("vif", JSON),

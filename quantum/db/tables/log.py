@@ -18,6 +18,7 @@ changes = Table(
     required("at"),
     # Random, for each transaction. A restored log gives the same numbers again, but not these.
     required("mark", BigInteger),
+    Column("request_id", String),
     Column("topic", String),
     Column("network_id", String),
     Column("port_id", String),

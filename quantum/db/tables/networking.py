@@ -136,4 +136,6 @@ addresses = Table(
     required("ip_address", primary_key=True, index=True),
     required("port_id", String, ForeignKey("ports.id", ondelete="CASCADE"), index=True),
     required("position", Integer),
+    # When its present holder got it.
+    required("since", Double),
 )

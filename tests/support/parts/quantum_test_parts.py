@@ -111,3 +111,17 @@ class Diary(Listener):
 class LacksResync(Listener):
     def handle(self, event, holds):
         pass
+
+
+class Blabber(Listener):
+    """Fails with its passwords in the error, as a careless library does."""
+
+    class Settings(model.Settings, frozen=True):
+        password: model.Secret
+
+    def resync(self, snapshot, holds):
+        url = "https://quantum:{}@switch.example".format("sesame"[::-1])
+        raise OSError(f"Cannot sign in with {self.settings.password} at {url}")
+
+    def handle(self, event, holds):
+        pass

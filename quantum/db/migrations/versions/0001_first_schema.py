@@ -24,6 +24,7 @@ def upgrade() -> None:
         sa.Column("heard_at", sa.Double(), nullable=False),
         sa.Column("protocol", sa.Integer(), nullable=False),
         sa.Column("last_report", sa.BigInteger(), nullable=False),
+        sa.Column("lag", sa.Double(), nullable=False),
         sa.Column("runs_services", sa.Boolean(), nullable=False),
         sa.Column("network_host", sa.Boolean(), nullable=False),
         sa.Column("tunnel_address", String, nullable=False),
@@ -64,6 +65,7 @@ def upgrade() -> None:
         sa.Column("seq", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("at", String, nullable=False),
         sa.Column("mark", sa.BigInteger(), nullable=False),
+        sa.Column("request_id", String, nullable=True),
         sa.Column("topic", String, nullable=True),
         sa.Column("network_id", String, nullable=True),
         sa.Column("port_id", String, nullable=True),
@@ -209,6 +211,28 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_subnetpools_is_default"), "subnetpools", ["is_default"], unique=False)
     op.create_index(op.f("ix_subnetpools_project_id"), "subnetpools", ["project_id"], unique=False)
+    op.create_table(
+        "tenures",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("ip_address", String, nullable=False),
+        sa.Column("network_id", String, nullable=False),
+        sa.Column("subnet_id", String, nullable=False),
+        sa.Column("project_id", String, nullable=False),
+        sa.Column("floatingip_id", String, nullable=True),
+        sa.Column("fixed_ip_address", String, nullable=True),
+        sa.Column("port_id", String, nullable=True),
+        sa.Column("port_name", String, nullable=True),
+        sa.Column("mac_address", String, nullable=True),
+        sa.Column("device_id", String, nullable=True),
+        sa.Column("device_owner", String, nullable=True),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("until", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tenures")),
+    )
+    op.create_index(
+        op.f("ix_tenures_ip_address_since"), "tenures", ["ip_address", "since"], unique=False
+    )
+    op.create_index(op.f("ix_tenures_until"), "tenures", ["until"], unique=False)
     op.create_table(
         "tokens",
         sa.Column("id", String, nullable=False),
@@ -484,6 +508,7 @@ def upgrade() -> None:
         sa.Column("ip_address", String, nullable=False),
         sa.Column("port_id", String, nullable=False),
         sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("since", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(
             ["port_id"], ["ports.id"], name=op.f("fk_addresses_port_id"), ondelete="CASCADE"
         ),
@@ -506,6 +531,9 @@ def upgrade() -> None:
         sa.Column("ready", sa.Boolean(), nullable=False),
         sa.Column("wired", sa.Boolean(), nullable=False),
         sa.Column("reason", String, nullable=False),
+        sa.Column("request_id", String, nullable=False),
+        sa.Column("unready_since", sa.Double(), nullable=True),
+        sa.Column("unwired_since", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(["port_id"], ["ports.id"], name=op.f("fk_bindings_port_id")),
         sa.ForeignKeyConstraint(
             ["segment_id"], ["segments.id"], name=op.f("fk_bindings_segment_id")
@@ -703,6 +731,7 @@ def upgrade() -> None:
         sa.Column("hypervisor", String, nullable=False),
         sa.Column("state", String, nullable=False),
         sa.Column("order_id", String, nullable=False),
+        sa.Column("request_id", String, nullable=False),
         sa.Column("queued_at", sa.Double(), nullable=False),
         sa.Column("position", sa.Integer(), nullable=False),
         sa.Column("vif", sa.JSON(), nullable=False),

@@ -1,0 +1,52 @@
+"""Who has held an address."""
+
+from collections.abc import Iterator
+
+from quantum.api.about import About, Noted
+from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.core import history
+from quantum.core.access import READERS
+from quantum.core.context import Context
+from quantum.core.kinds import Integer, Ip, Kind, Time, Uuid
+from quantum.errors import HTTPBadRequest
+from quantum.hints import nearest, shown
+from quantum.model.history import DEFAULT_LIMIT, MAX_LIMIT, History
+from quantum.plugin import Extension
+
+EXTENSIONS = (Extension("address-history", "Address history", "Who held an address, and when."),)
+
+_QUERY: dict[str, tuple[Kind, str]] = {
+    "at": (Time(), "Only those who held it in this second."),
+    "network_id": (Uuid(), "Only on this network."),
+    "limit": (Integer(1, MAX_LIMIT), f"The most to give. The default is {DEFAULT_LIMIT}."),
+}
+
+
+def endpoints() -> Iterator[Endpoint]:
+    about = About(
+        "Show who has held a fixed or floating address",
+        reply={"address_history": History},
+        query={name: Noted(*form) for name, form in _QUERY.items()},
+        roles=READERS,
+    )
+    yield Endpoint("GET", "/v2.0/address-history/{address}", _show, about)
+
+
+def _show(exchange: Exchange) -> Reply:
+    def work(ctx: Context) -> History:
+        given = {}
+        for name, texts in exchange.query.items():
+            if name not in _QUERY:
+                raise HTTPBadRequest(f"{shown(name)} is not a parameter. {nearest(name, _QUERY)}")
+            if len(texts) > 1:
+                raise HTTPBadRequest(f"{name} is given {len(texts)} times. Give it once.")
+            given[name] = _QUERY[name][0].check(name, texts[0])
+        return history.of_address(
+            ctx,
+            Ip().check("the address", exchange.path["address"]),
+            at=given.get("at"),
+            network_id=given.get("network_id"),
+            limit=given.get("limit", DEFAULT_LIMIT),
+        )
+
+    return Reply(200, {"address_history": exchange.read(work)})
