@@ -100,7 +100,7 @@ def status(connection):
 
 
 @pytest.fixture(scope="module")
-def three(tmp_path_factory, postgres):
+def started(tmp_path_factory, postgres):
     url, folder = postgres.new_database(), tmp_path_factory.mktemp("three")
     servers = [ServerProcess(folder / str(n), f"[server]\ndatabase = {url}\n") for n in range(3)]
     with ExitStack() as stack:
@@ -110,6 +110,14 @@ def three(tmp_path_factory, postgres):
         found = Three(servers, lambda: postgres.connect(url.split("/")[3].split("?")[0]))
         with found.database:
             yield found
+
+
+@pytest.fixture
+def three(started):
+    """A server that was killed starts again only for a test that needs it."""
+    if started.servers[0].process.poll() is not None:
+        started.urls[0] = started.servers[0].__enter__().url
+    return started
 
 
 def test_three_servers_build_one(three):
@@ -189,7 +197,5 @@ def test_one_is_built_though_the_locks_holder_is_killed_half_way(three):
             assert three.servers[1].api.list("network", project_id="red") == []
             three.servers[0].__exit__()
         found = {each.result() for each in calls}
-    three.servers[0].__enter__()
-    three.urls[0] = three.servers[0].url
     assert [*found] == [n["id"] for n in three.servers[1].api.list("network", project_id="red")]
     assert history(three.database, "red") == ONE_OF_EACH
