@@ -21,6 +21,9 @@ def marked(word):
     return f"{word}\"'><img src=x onerror=alert(1)><marquee>&amp;</marquee></script>"
 
 
+BACK = marked("back").ljust(255, "W")
+
+
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     with Cloud(tmp_path_factory.mktemp("page"), "[server]\nagent_down_seconds = 3600\n") as cloud:
@@ -30,7 +33,7 @@ def world(tmp_path_factory):
         api = cloud.client(project)
         outside = public(cloud, name=marked("outside"))
         front = cloud.network("10.1.0.0/29", client=api, name=marked("front"))
-        back = cloud.network("10.2.0.0/24", client=api, name=marked("back"))
+        back = cloud.network("10.2.0.0/24", client=api, name=BACK)
         new_router(api, outside, front, back, name=marked("router"))
         own = {"project_id": project, "device_id": marked("instance")}
         web = cloud.port(front, HOST, name=marked("web"), **own)
@@ -81,11 +84,10 @@ def test_an_admin_sees_everything_and_markup_stays_text(world, page):
     page.see("#attention", "1 port is down.")
     assert "4 of 3,995" in page.see("#ranges tr", "VLAN 100")
     page.find("#subnets-filter").send_keys("FRONT")
-    page.see_just("#subnets td strong", ["10.1.0.0/29", "40%"])
+    page.see_just("#subnets td strong", ["10.1.0.0/29", "60%"])  # Two guests and DHCP.
     assert page.find("#subnets .meter div").size["width"] == pytest.approx(
-        0.4 * page.find("#subnets .meter").size["width"], abs=2
+        0.6 * page.find("#subnets .meter").size["width"], abs=2
     )
-    assert page.run("return document.body.scrollWidth <= innerWidth")
 
     # Each wire runs from one box's right edge to another's left.
     joins = page.run(
@@ -103,6 +105,10 @@ def test_an_admin_sees_everything_and_markup_stays_text(world, page):
     )
     assert sorted(joins) == [["outside", "router"], ["router", "back"], ["router", "front"]]
 
+    for width in (400, 1280):
+        page.resize(width)
+        assert page.run(f"return document.documentElement.scrollWidth <= {width}")
+
     shades = set()
     for scheme in ("dark", "light"):
         page.prefer(scheme)
@@ -112,7 +118,7 @@ def test_an_admin_sees_everything_and_markup_stays_text(world, page):
     page.click("#project option", marked("project"))
     page.see_just(".network h3", ["theirs"])
     page.click("#project option", world.project)
-    page.see_just(".network h3", [marked("front"), marked("back")])
+    page.see_just(".network h3", [marked("front"), BACK])
     urls = page.run("return [location.href, ...performance.getEntries().map(each => each.name)]")
     fetched = [url for url in urls if "//" in url]
     assert any("/v2.0/status/ports" in url for url in fetched)
@@ -149,7 +155,7 @@ def test_any_port_can_be_found_and_asked_about(world, page):
 def test_a_member_sees_only_their_project(world, page):
     page.driver.get(page.driver.current_url + "#project=other")  # As if from an admin's link.
     page.sign_in(world.cloud.token(world.project, "reader"))
-    page.see_just(".network h3", [marked("front"), marked("back")])
+    page.see_just(".network h3", [marked("front"), BACK])
     page.see("#ports", marked("web"))
     assert page.texts("h2") == ["Needs attention", "Networks", "Subnets", "Ports"]
     for word in (HOST, "theirs", "foreign", "VLAN 1", 'reason"'):

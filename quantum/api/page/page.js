@@ -9,7 +9,7 @@ import { askWhy } from "./why.js";
 const REFRESH_MS = 5000;
 const REST = 20; // It also rests this many times as long as a refresh took, to spare a busy server.
 const TYPING_MS = 150;
-const SIZES = { picture: 10, hosts: 6, ranges: 4, subnets: 10, ports: 25 };
+const SIZES = { picture: 6, hosts: 6, ranges: 4, subnets: 10, ports: 25 };
 
 const offsets = Object.fromEntries(Object.keys(SIZES).map((part) => [part, 0]));
 let narrowed = {};
@@ -127,7 +127,8 @@ async function attempt(work) {
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     if (error.status === 403 && project()) return location.replace("#"); // A link to another's project.
-    if (error.status === 401 || error.status === 403) return signOut(error.message);
+    if (error.status === 401) return signOut("That token is unknown, expired or revoked. Use another.");
+    if (error.status === 403) return signOut(error.message);
     const since = freshAt ? ` This is how things stood at ${freshAt.toLocaleTimeString()}.` : "";
     $("stale").textContent = `${error.message}${since} The page keeps trying.`;
     $("stale").hidden = false;

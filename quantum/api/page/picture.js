@@ -20,7 +20,8 @@ export function drawPicture(picture, projectId, on) {
     root.className = "";
     return fill(root, el("p.empty", "There are no networks or routers yet."));
   }
-  const networks = new Map(byRouter(picture).map((each) => [each.id, networkNode(each, projectId, on)]));
+  const routersOf = ({ id }) => picture.routers.filter((router) => router.network_ids.includes(id));
+  const networks = new Map(byRouter(picture).map((each) => [each.id, networkNode(each, routersOf(each), projectId, on)]));
   const routers = picture.routers.map((router) => ({
     node: routerNode(router),
     gateway: router.external_network_id,
@@ -63,7 +64,7 @@ function routerNode(router) {
   return node("router", router, badge(router.status.toLowerCase()), reason);
 }
 
-function networkNode(network, projectId, on) {
+function networkNode(network, routers, projectId, on) {
   const { total, ports } = network.guests;
   const tags = [...(network.segments ?? []), network.shared && "shared", network.external && "external"];
   const more = total - ports.length;
@@ -76,6 +77,7 @@ function networkNode(network, projectId, on) {
       !network.enabled && badge("disabled"),
       el(
         "span.tags",
+        routers.map((router) => el("span.tag.via", "router ", name(nameOf(router)))),
         projectId === null && el("span.tag", "project ", name(network.project_id)),
         tags.filter(Boolean).map((tag) => el("span.tag", tag)),
       ),
