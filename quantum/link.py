@@ -34,6 +34,8 @@ class Vigil(NamedTuple):
 
 class Link:
     def __init__(self, url: str, ca: Path | str | None) -> None:
+        if url.count("://") > 1 or url.strip().endswith(";"):
+            raise ConfigError(f"{url!r} is not one server's URL. Put commas between several.")
         try:
             parts = urlsplit(url.strip())
             self._address = (parts.hostname or "", parts.port)

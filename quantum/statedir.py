@@ -95,13 +95,22 @@ class StateFolder:
         except (ValueError, LookupError, TypeError):
             return "", None
 
+    def database_is_elsewhere(self) -> bool:
+        """Whether the config of the last server here named a database."""
+        try:
+            return bool(json.loads(self._read("server.json"))["database_is_elsewhere"])
+        except (ValueError, LookupError, TypeError):
+            return False
+
     def save_admin_token(self, token: str) -> None:
         self.write("admin.token", f"{token}\n")
         self._write_clouds()
 
-    def save_address(self, url: str, certificate: Path | None, auth: str) -> None:
+    def save_address(
+        self, url: str, certificate: Path | None, auth: str, database: str | None
+    ) -> None:
         saved = {"url": url, "certificate": certificate and str(certificate), "auth": auth}
-        self.write("server.json", json.dumps(saved))
+        self.write("server.json", json.dumps(saved | {"database_is_elsewhere": bool(database)}))
         self._write_clouds()
 
     def write(self, name: str, content: str | bytes, mode: int = 0o600) -> None:

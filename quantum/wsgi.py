@@ -25,5 +25,5 @@ def create_app(config: Path | str | None = None) -> WSGIApplication:
             raise parsed.error("server", key, "set this in your WSGI server, not here.")
     app = _for_the_life_of_the_process.enter_context(Assembly(parsed, settings).running())
     if settings.public_url:
-        settings.folder.save_address(settings.public_url, None, settings.auth)
+        settings.folder.save_address(settings.public_url, None, settings.auth, settings.database)
     return app

@@ -9,7 +9,14 @@ from quantum.cli.options import server_options
 from quantum.config import Config
 from quantum.server.settings import ServerSettings, read_settings
 
-_FILE = click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+
+def _no_pipe(context: click.Context, parameter: click.Parameter, file: str) -> Path:
+    if file == "-":
+        raise click.BadParameter("a backup cannot go through a pipe. Name a file.")
+    return Path(file)
+
+
+_FILE = click.argument("file", type=click.Path(dir_okay=False), callback=_no_pipe)
 
 
 @click.group()

@@ -195,8 +195,10 @@ def _refusal(project_id: str, full: Mapping[str, Standing]) -> OverQuota:
     """The first sentence is Neutron's, which clients match."""
     each = (f"{kind}: {now.used} of {_most(kind, now.limit)}" for kind, now in full.items())
     capped = all(_most(kind, now.limit) == highest(kind) for kind, now in full.items())
+    mend = f"Delete some{'' if capped else ', or ask an admin to raise its quota'}."
+    if any(now.limit == 0 for now in full.values()):
+        mend = "Ask an admin to raise its quota."
     return OverQuota(
         f"Quota exceeded for resources: {sorted(full)}. Project {project_id} has no room for what "
-        f"this needs ({', '.join(each)} in use). "
-        f"Delete some{'' if capped else ', or ask an admin to raise its quota'}."
+        f"this needs ({', '.join(each)} in use). {mend}"
     )

@@ -72,7 +72,7 @@ def claim(ctx: Context, network: Network, wanted: SegmentRequest) -> tuple[Segme
         raise InvalidInput.because(
             f"provider:network_type value {shown(wanted.network_type)} not supported by the plugin "
             f"'{network.plugin}'. Use {' or '.join(sorted(plugin.network_types))}, or enable a "
-            "plugin that makes that type"
+            "plugin that makes that type under [server] plugins. `quantum plugins` lists them"
         )
     chosen = plugin.allocate(handle, network, wanted)
     _check_answer(network.plugin, chosen, wanted)

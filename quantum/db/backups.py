@@ -12,6 +12,7 @@ from psycopg.conninfo import make_conninfo
 from sqlalchemy import URL, inspect
 
 from quantum.db.database import Database
+from quantum.db.migrate import require_utf8
 from quantum.db.transaction import Tx
 from quantum.errors import ConfigError
 from quantum.hints import one_line
@@ -48,6 +49,7 @@ def restore_sqlite(backup: Path, path: Path) -> None:
 def restore_postgres(backup: Path, database: Database) -> None:
     _check_kind(backup, _PG_DUMP, "Restore it to SQLite, and then run `quantum db copy`")
     database.read(require_empty)
+    database.read(require_utf8)
     options = ("--single-transaction", "--no-owner", "--no-privileges")
     _run(database.engine.url, "pg_restore", *options, str(backup.absolute()))
     database.write(_analyze)

@@ -53,6 +53,8 @@ def parse_url(text: str) -> URL:
     except (ArgumentError, ValueError):
         raise ValueError(f"this is not a database URL. {_EXAMPLES}") from None
     if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        if "@" in (url.host or ""):  # It is the end of the password, and errors show the host.
+            raise ValueError("this URL has a second @. In a password, write @ as %40.")
         return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
     if url.drivername == "sqlite" and Path(url.database or "").is_absolute() and not url.query:
         return url

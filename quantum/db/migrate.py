@@ -21,6 +21,7 @@ def upgrade(tx: Tx, plugins: Mapping[str, Path]) -> dict[str, str]:
 
     It gives the revision that each version table is left with.
     """
+    require_utf8(tx)
     tx.take_its_time()
     tx.lock("migrations")
     owners = {"alembic_version": ("Quantum", _SCRIPTS / "versions")}
@@ -28,6 +29,19 @@ def upgrade(tx: Tx, plugins: Mapping[str, Path]) -> dict[str, str]:
         owners[f"alembic_version_{name}"] = f"the plugin '{name}'", folder
     heads = {table: _upgrade(tx, *owner, table) for table, owner in owners.items()}
     return {table: head for table, head in heads.items() if head}
+
+
+def require_utf8(tx: Tx) -> None:
+    """Another encoding cannot hold every name, or counts its length in bytes."""
+    if not tx.postgres:
+        return
+    encoding = tx.connection.exec_driver_sql("SHOW server_encoding").scalar()
+    if encoding != "UTF8":
+        raise ConfigError(
+            f"The database {tx.connection.engine.url.database} has the encoding {encoding}, and "
+            "Quantum needs UTF8. Make one with `createdb --owner USER --encoding UTF8 --locale C "
+            "--template template0 NAME`."
+        )
 
 
 def _upgrade(tx: Tx, owner: str, versions: Path, version_table: str) -> str | None:

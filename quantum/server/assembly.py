@@ -34,7 +34,7 @@ from quantum.server.settings import ServerSettings
 
 
 class Assembly:
-    """Making one checks the whole config, and touches nothing."""
+    """Making one checks the whole config, and changes nothing."""
 
     def __init__(self, config: Config, settings: ServerSettings) -> None:
         self.settings = settings
@@ -159,6 +159,12 @@ def _trust(config: Config, settings: WebhookSettings) -> ssl.SSLContext | None:
 
 def database_url(config: Config, settings: ServerSettings) -> URL:
     if settings.database is None:
+        # A SQLite file here is then an old one, and hosts would follow it back in time.
+        if config.path is None and settings.folder.database_is_elsewhere():
+            raise ConfigError(
+                f"The server of {settings.folder.path} last ran on the database that its config "
+                "names. Give that --config, or to go back to SQLite one that names no database."
+            )
         return engines.sqlite_url(settings.folder.database)
     try:
         return engines.parse_url(settings.database)

@@ -55,7 +55,10 @@ def copy(config: Config, settings: ServerSettings, target: str) -> int:
     except ValueError:
         url = None
     if url is None or url.drivername == "sqlite":
-        raise ConfigError("The target must be like postgresql+psycopg://USER@HOST/NAME.")
+        raise ConfigError(
+            "The target must be like postgresql+psycopg://USER:PASSWORD@HOST/NAME, with any @ in "
+            "the password as %40."
+        )
     source = _existing(config, settings)
     if source.drivername != "sqlite":
         problem = "the source must be SQLite. Copy first, and change this line afterwards."

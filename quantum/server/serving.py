@@ -30,7 +30,8 @@ class Serving:
         ):
             url = settings.public_url or _own_url(settings.listen, sock, certificate)
             own = certificate and certificates.vouches_for_itself(certificate)
-            settings.folder.save_address(url, certificate if own else None, settings.auth)
+            trusted = certificate if own else None
+            settings.folder.save_address(url, trusted, settings.auth, settings.database)
             front = Front(app)
             config = uvicorn.Config(
                 front,

@@ -19,6 +19,8 @@ GOOD = "[agent]\nserver = https://127.0.0.1:9696\ntoken = t\n"
     [
         ("[agent]\ntoken = t", "server: this is required"),
         ("[agent]\nserver = 127.0.0.1\ntoken = t", "must look like"),
+        ("[agent]\nserver = http://127.0.0.1;http://127.0.0.2\ntoken = t", "Put commas between"),
+        ("[agent]\nserver = http://127.0.0.1; http://127.0.0.2\ntoken = t", "Put commas between"),
         ("[agent]\nserver = http://127.0.0.1\ntoken =", "token must be one word"),
         ("[agent]\nserver = http://127.0.0.1, b:9696\ntoken = t", "'b:9696' must look like"),
         (GOOD + "host = a b", "host must be one word"),

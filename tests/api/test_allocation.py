@@ -250,7 +250,9 @@ def test_a_lack_of_an_external_network_an_address_or_a_vlan_is_named(tmp_path, m
 def test_a_lack_of_quota_is_named(common, blue, kind):
     assert common.http("PUT", f"/v2.0/quotas/{blue.id}", {"quota": {kind: 0}}).status == 200
     blue.is_refused((409, "OverQuota"), f"['{kind}']")
-    assert f"['{kind}']" in plug(common, blue.id).message
+    message = plug(common, blue.id).message
+    assert f"['{kind}']" in message
+    assert message.endswith("0 of 0 in use). Ask an admin to raise its quota.")
     common.http("PUT", f"/v2.0/quotas/{blue.id}", {"quota": {kind: 1}})
     passed = {"auto_allocated_topology": {"id": "dry-run=pass", "project_id": blue.id}}
     assert blue.topology("?fields=dry-run").body == passed

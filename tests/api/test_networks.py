@@ -187,3 +187,8 @@ def test_an_mtu_too_small_for_ipv4_conflicts_with_a_subnet(common):
     for cidrs, status in (((), 400), (("10.0.0.0/24",), 409)):
         path = f"/v2.0/networks/{common.network(*cidrs)['id']}"
         assert common.http("PUT", path, {"network": {"mtu": 67}}).status == status
+
+
+def test_a_type_that_no_enabled_plugin_makes_names_the_setting(common):
+    reply = common.http("POST", "/v2.0/networks", {"network": {"provider:network_type": "geneve"}})
+    assert (reply.status, "under [server] plugins" in reply.message) == (400, True), reply.message

@@ -13,8 +13,12 @@ from click.testing import CliRunner
 from sqlalchemy import MetaData, create_engine, make_url, select
 
 from quantum.cli.main import main
+from quantum.config import Config
 from quantum.db import tables
+from quantum.errors import ConfigError
 from quantum.model.hoststate import HostState
+from quantum.server.assembly import Assembly
+from quantum.server.settings import read_settings
 from quantum_plugins.cluster import Cluster
 from tests.support.protocol import orders, watch
 from tests.support.routing import SINGLE, Pretender, new_floating, new_router, public
@@ -250,3 +254,46 @@ def test_bad_input_is_explained_and_makes_nothing(state, tmp_path, postgres, mon
     monkeypatch.setenv("PATH", str(nowhere))
     db("backup", file, on_postgres, fails="pg_dump is not installed")
     assert {path.name for path in tmp_path.iterdir()} == {"nowhere", "server.conf", "state"}
+
+
+def test_a_forgotten_config_never_leads_to_the_sqlite_file_that_was_left(state, postgres, tmp_path):
+    db("copy", url := postgres.new_database(), "--state-dir", state)
+    with Cloud(state, f"[server]\ndatabase = {url}\n{CONFIG}"):
+        pass
+    file, token = tmp_path / "file", (state / "admin.token").read_text()
+    for command in (["db", "backup", str(file)], ["db", "upgrade"], ["token", "reset-admin"]):
+        result = CliRunner().invoke(main, [*command, f"--state-dir={state}"])
+        assert (result.exit_code, "Give that --config" in result.output) == (1, True), command
+    with pytest.raises(ConfigError, match="Give that --config"):
+        Assembly(Config(), read_settings(Config(), state))
+    assert (file.exists(), (state / "admin.token").read_text()) == (False, token)
+    db("backup", file, "--state-dir", state, config_file(tmp_path, "[server]"))
+
+
+def test_a_database_that_cannot_hold_every_name_is_refused(state, postgres, tmp_path):
+    with postgres.connect() as connection:
+        options = "ENCODING LATIN1 LOCALE 'C' LOCALE_PROVIDER libc TEMPLATE template0"
+        connection.execute(f"CREATE DATABASE latin {options}")
+    url = f"postgresql+psycopg://quantum@/latin?host={postgres.folder}"
+    server = ["--state-dir", state, config_file(tmp_path, f"[server]\ndatabase = {url}")]
+    (dump := tmp_path / "dump").write_bytes(b"PGDMP")
+    db("copy", url, "--state-dir", state, fails="encoding LATIN1")
+    db("upgrade", *server, fails="encoding LATIN1")
+    db("restore", dump, *server, fails="encoding LATIN1")
+    with pytest.raises(ConfigError, match="LATIN1"), Cloud(state, f"[server]\ndatabase = {url}"):
+        pass
+    assert rows(url) == {}
+
+
+def test_an_at_sign_in_a_password_is_explained_and_not_shown(state, tmp_path):
+    url = f"postgresql://quantum:my@hunter2@localhost/absent?host={tmp_path}"
+    config = config_file(tmp_path, f"[server]\ndatabase = {url}")
+    for command in (["copy", url], ["upgrade", config]):
+        assert "hunter2" not in db(*command, "--state-dir", state, fails="%40")
+
+
+@pytest.mark.parametrize("command", ["backup", "restore"])
+def test_a_dash_is_not_taken_for_a_files_name(state, command, monkeypatch):
+    monkeypatch.chdir(state)
+    result = CliRunner().invoke(main, ["db", command, "-", f"--state-dir={state}"])
+    assert (result.exit_code, "Name a file" in result.output) == (2, True)
