@@ -160,6 +160,8 @@ def plug(ctx: Context, bodies: Sequence[Any]) -> tuple[list[str], list[str]]:
     ListOf(Uuid(), crud.MAX_BULK).check("id", ids)
     for values in items:
         ctx.caller.require_host(values["host"], COMPUTE)
+    unnamed = (values for values in items if not values.keys() & {"network_id", "port_id"})
+    retrieval.lock_if_new(ctx, {v.get("project_id", ctx.caller.project_id) for v in unnamed})
     _lock(ctx, ids, items)
     known = rows_of(ctx, ids)
     for position, values in enumerate(items):

@@ -12,6 +12,7 @@ from http.client import HTTPConnection, HTTPException
 import pytest
 
 from quantum.db.transaction import lock_key
+from tests.support.protocol import linux_host
 from tests.support.servers import Cloud, ServerProcess, call
 from tests.support.waiting import wait_for
 
@@ -162,6 +163,19 @@ def test_builds_that_wait_for_the_external_network_hold_up_no_reader(three):
         wait_for(lambda: three.locks(name, granted=False) == 4, "the builds to wait")
         assert api.get("network", public["id"]) == public
     assert {status(each) for each in builds} == {200}
+
+
+def test_first_plugs_that_wait_for_a_build_hold_up_no_other_writer(three):
+    server = three.servers[0]
+    (public,) = server.api.list("network", is_default=True)
+    linux_host(server, "host1")
+    body = {"vif": {"instance": "web", "host": "host1", "project_id": "plugged"}}
+    with three.holding(name := f"network:{public['id']}"):
+        plugs = [three.send("POST", "/v2.0/vifs?timeout=0", body) for _ in range(10)]
+        wait_for(lambda: three.locks(name, granted=False), "the build to wait")
+        assert server.api.create("network", project_id="other")
+    assert {status(each) for each in plugs} == {504}  # No agent answers.
+    assert history(three.database, "plugged") == ONE_OF_EACH
 
 
 def test_every_server_sees_new_defaults_at_once(three):

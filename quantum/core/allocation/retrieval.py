@@ -1,6 +1,6 @@
 """Which networks a project may start a guest on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, or_, select
@@ -25,6 +25,7 @@ _MOST_LISTED = 20
 _IS_OWN = networks.c.project_id == bindparam("project_id")
 _OLDEST_FIRST = select(networks).order_by(networks.c.created_at, networks.c.id)
 _OWN = _OLDEST_FIRST.where(_IS_OWN)
+_ANY_OWN = select(networks.c.id).where(_IS_OWN).limit(1)
 _USABLE = _OLDEST_FIRST.where(or_(_IS_OWN, networks.c.shared))
 
 
@@ -79,6 +80,13 @@ def find_or_build(ctx: Context, wanted: Wanted) -> Sequence[Network]:
     ctx.caller.require(WRITERS, "have a network built")
     topology.lock(ctx, wanted.project_id)
     return find(ctx, wanted) or [records.network(ctx.tx, topology.ensure(ctx, wanted.project_id))]
+
+
+def lock_if_new(ctx: Context, project_ids: Iterable[str]) -> None:
+    """Before any host's lock, or those who race to `choose` would wait for that, in threads."""
+    for project_id in sorted(project_ids):
+        if ctx.tx.postgres and not ctx.tx.first(_ANY_OWN, project_id=project_id):
+            topology.lock(ctx, project_id)
 
 
 def choose(ctx: Context, project_id: str, host: Host) -> Network:
