@@ -8,11 +8,18 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from quantum.errors import ConfigError, Unreachable
+
+RENEW = "Run `quantum cert create --replace NAME` on the server, and trust the new one here."
+_TRUST = "Give its certificate in QUANTUM_CA, or an agent's in ca_certificate."
+_RENAME = "Use a name that its certificate has, or give the server a certificate for this one."
+# By OpenSSL's code: not yet valid, expired, for another name, and for another address.
+_MENDS = {9: "Check this machine's clock.", 10: RENEW, 62: _RENAME, 64: _RENAME}
 
 
 class Request(NamedTuple):
@@ -77,13 +84,24 @@ class Link:
             connection.close()
             mend = "Is the server running?"
             if isinstance(error, ssl.SSLCertVerificationError):
-                mend = "Give its certificate in QUANTUM_CA, or an agent's in ca_certificate."
+                mend = _MENDS.get(error.verify_code, _TRUST)
             elif isinstance(error, ssl.SSLError if self._tls else ConnectionResetError):
                 mend = f"Is it running, and does it speak {'http' if self._tls else 'https'}://?"
             raise Unreachable(f"No answer from {self.url}: {error}. {mend}") from error
         with self._lock:
             self._idle.append(connection)
         return response.status, raw
+
+    def certificate_end(self, timeout: float) -> float | None:
+        """When the server's certificate expires. None without TLS."""
+        if self._tls is None:
+            return None
+        with closing(self._connection()) as connection:
+            if connection.sock is None:
+                connection.timeout = timeout
+                connection.connect()
+            secured: Any = connection.sock
+            return ssl.cert_time_to_seconds(secured.getpeercert()["notAfter"])
 
     def close(self) -> None:
         with self._lock:

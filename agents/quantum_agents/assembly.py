@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from quantum import loader
-from quantum.cli.logs import start_logging
+from quantum.cli.logs import Level, start_logging
 from quantum.client import Client
 from quantum.config import Config
 from quantum.errors import ConfigError, LoadError
@@ -31,9 +31,14 @@ from quantum_agents.takeover import Takeover
 _SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
 
 
-def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
+def assemble(
+    path: Path,
+    say: Callable[[str], None],
+    start_log: Callable[[Level, set[str]], None] = start_logging,
+) -> Agent | RemoteAgent:
     config = Config.read(path)
     settings = config.section("agent", AgentSettings)
+    start_log(settings.log_level, config.secrets)
     drivers = load_drivers(config, settings.hypervisor)
 
     def ready(hosts: str = settings.host) -> None:
@@ -42,15 +47,7 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
 
     if isinstance(driver := drivers[settings.hypervisor], RemoteDriver):
         return assemble_remote(config, driver, drivers, _client(path, config, settings), ready)
-    try:
-        kind: type[Switch] = loader.load(loader.SWITCHES, settings.switch, Switch)
-    except LoadError as error:
-        raise config.error("agent", "switch", str(error)) from None
-    config.refuse_other_sections("agent", ["dhcp", settings.switch, settings.hypervisor])
-    uplinks = {name: str(device) for name, device in settings.uplinks.items()}
-    tunnel_address = str(settings.tunnel_address or "")
-    switch = kind(config.section(settings.switch, kind.Settings), uplinks, tunnel_address)
-
+    switch = load_switch(config, settings)
     client = _client(path, config, settings)
     offer = switch.offer()
     host = Host(
@@ -58,18 +55,17 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
         hypervisor=settings.hypervisor,
         other_drivers=OTHER_DRIVERS,
         switch=settings.switch,
-        uplinks=uplinks,
+        uplinks=dict(switch.uplinks),
         vif_type=offer.vif_type,
         bridge=offer.bridge,
         bridges=offer.bridges,
         vif_details=offer.vif_details,
-        tunnel_address=tunnel_address,
+        tunnel_address=switch.tunnel_address,
         runs_services=True,
         port_filter=switch.filters,
         network_host=settings.network_host,
     )
-    start_logging(settings.log_level, config.secrets)
-    store = Store(settings.state_dir, host.name, f"{host.switch} {host.bridge or ''}".strip())
+    store = store_of(settings, switch)
     dhcp = config.section("dhcp", DhcpSettings)
 
     def services(around: Surroundings) -> list[Service]:
@@ -79,14 +75,33 @@ def assemble(path: Path, say: Callable[[str], None]) -> Agent | RemoteAgent:
     return Agent(host, switch, drivers, client, store, services, ready)
 
 
+def load_switch(config: Config, settings: AgentSettings) -> Switch:
+    try:
+        kind: type[Switch] = loader.load(loader.SWITCHES, settings.switch, Switch)
+    except LoadError as error:
+        raise config.error("agent", "switch", str(error)) from None
+    config.refuse_other_sections("agent", ["dhcp", settings.switch, settings.hypervisor])
+    uplinks = {name: str(device) for name, device in settings.uplinks.items()}
+    tunnel_address = str(settings.tunnel_address or "")
+    return kind(config.section(settings.switch, kind.Settings), uplinks, tunnel_address)
+
+
+def store_of(settings: AgentSettings, switch: Switch) -> Store:
+    set_up = f"{settings.switch} {switch.offer().bridge or ''}".strip()
+    return Store(settings.state_dir, settings.host, set_up)
+
+
+def trust(path: Path, settings: AgentSettings) -> Path | str | None:
+    """The certificate to trust, by the config at `path`."""
+    ca = settings.ca_certificate
+    return path.parent / Path(ca).expanduser() if ca and "-----BEGIN" not in ca else ca or None
+
+
 def _client(path: Path, config: Config, settings: AgentSettings) -> Client:
-    ca: Path | str | None = settings.ca_certificate or None
-    if ca and "-----BEGIN" not in settings.ca_certificate:
-        ca = path.parent / Path(ca).expanduser()
     urls = list(settings.server)
     random.Random(settings.host).shuffle(urls)  # So that hosts spread over the servers.
     try:
-        return Client(urls, settings.token, ca=ca, timeout=_SILENCE_SECONDS)
+        return Client(urls, settings.token, ca=trust(path, settings), timeout=_SILENCE_SECONDS)
     except ConfigError as error:
         raise config.error("agent", None, str(error)) from None
 

@@ -52,6 +52,11 @@ def _path(host: str) -> str:
     return f"/hosts/{quote(host, safe='')}"
 
 
+def get_state(client: Client, host: str, query: Mapping[str, object] | None = None) -> HostUpdate:
+    path = f"{_path(host)}/state"
+    return client.request("GET", path, reply=HostUpdate, query=query, headers=_HEADERS)
+
+
 class Retry:
     """Waits longer after each failure, and logs each cause once."""
 
@@ -246,7 +251,6 @@ class Watcher:
     ) -> None:
         self._client = client
         self._host = host
-        self._path = _path(host)
         self._store = store
         self._reporter = reporter
         self._heard = heard
@@ -281,9 +285,7 @@ class Watcher:
         # After a failure, only an answer shows that the host is in step again.
         before, wait = self._state, MAX_WAIT_SECONDS if self.in_touch else 0
         query = {"cursor": before.cursor, "wait": wait} if before else None
-        update = self._client.request(
-            "GET", f"{self._path}/state", reply=HostUpdate, query=query, headers=_HEADERS
-        )
+        update = get_state(self._client, self._host, query)
         if before is None and not update.complete:
             raise Unreachable("The server gave a part of the state when asked for all of it.")
         state = self._state = (before or HostState()).updated(update)

@@ -66,8 +66,8 @@ class SpaceError(Exception):
 
 
 def require() -> None:
-    programs.require("ip", "iproute2")
-    programs.require("nft", "nftables")
+    programs.require("ip")
+    programs.require("nft")
 
 
 def names(prefix: str) -> list[str]:

@@ -40,6 +40,8 @@ class Store:
         """`switch` tells apart the set-ups that would not see each other's devices."""
         self.path = folder / "state.jsonl"
         self.problem = ""
+        self.saved: HostState | None = None
+        """What `check` found."""
         self._host = host
         self._switch = switch
         self._mutex = threading.Lock()
@@ -61,15 +63,23 @@ class Store:
             ) from None
         except OSError as error:
             raise ConfigError(f"Cannot use {folder} as state_dir: {error.strerror}.") from None
-        stamp, found = folder / "format", 0
-        with suppress(OSError, ValueError):
-            found = int(stamp.read_bytes())
-        self._refuse_newer(found)
-        state = self.read()
+        found, state = self._format(), self.read()
         if found != FORMAT:
             with suppress(OSError):  # A full disk shows as soon as there is a state to save.
-                write_atomically(stamp, f"{FORMAT}\n")
+                write_atomically(folder / "format", f"{FORMAT}\n")
         return state
+
+    def check(self) -> None:
+        """Refuse what `open` would, but take nothing and write nothing."""
+        folder = self.path.parent
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise ConfigError(
+                f"Cannot use {folder} as state_dir: {nearest} is not a folder that can be written "
+                "to. Name another."
+            )
+        self._format()
+        self.saved = self.read()
 
     def read(self) -> HostState | None:
         try:
@@ -134,6 +144,13 @@ class Store:
                 with self._mutex:
                     self._rewrite()
         return not self.problem
+
+    def _format(self) -> int:
+        found = 0
+        with suppress(OSError, ValueError):
+            found = int((self.path.parent / "format").read_bytes())
+        self._refuse_newer(found)
+        return found
 
     def _refuse_newer(self, found: int) -> None:
         if found > FORMAT:

@@ -1,7 +1,7 @@
 """The switch contract: all that the agent's loop knows of a host's devices."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from quantum import model
 from quantum.errors import QuantumError
 from quantum.model.filters import Group, Member, MemberKey, PortFilter
 from quantum.model.hoststate import HostNetwork, Peer
+from quantum_agents.findings import Finding
 
 HEARTBEAT_PREFIX = "0e:51:48"
 """Frames from a MAC that starts so pass only between legs. No guest can send or hear one."""
@@ -125,6 +126,10 @@ class Switch(ABC):
     """The kinds of segment that it can carry. No plan holds any other."""
     filters: ClassVar[bool] = False
     """Whether it enforces `Wiring.filter`. If not, bindings say so and no plan holds a group."""
+    programs: ClassVar[tuple[str, ...]] = ()
+    """Those that it runs, beyond what every agent does."""
+    devices: ClassVar[tuple[str, ...]] = ("veth",)
+    """The kinds of kernel device that it and the services make, but for tunnels."""
 
     def __init__(self, settings: Any, uplinks: Mapping[str, str], tunnel_address: str = "") -> None:
         """Keeps its arguments. It must not touch the host."""
@@ -158,3 +163,14 @@ class Switch(ABC):
     @abstractmethod
     def audit(self) -> None:
         """Look for damage that raises no event, such as flushed rules, for `observe` to tell."""
+
+    def examine(self, networks: Collection[HostNetwork]) -> Iterable[Finding]:
+        """What would keep it from carrying these. It is called without `start`, and only looks."""
+        return [Finding("switch", "not checked", "This switch has no checks of its own.")]
+
+    def linux_bridges(self) -> Mapping[str, bool]:
+        """Those that guests' frames cross, and whether it shows each to br_netfilter.
+
+        A name may end in `*`.
+        """
+        return {}

@@ -82,7 +82,7 @@ class Installation:
         if self.space.identity is None:
             self._settled = _Settled(source=plan.source, floating=dict(plan.floating))
         if elected:
-            programs.require("keepalived", "keepalived")
+            programs.require("keepalived")
             new = self.failover.apply(plan.layout, plan.inner)
         else:
             self.failover.stop()
@@ -158,7 +158,7 @@ class Installation:
                 self._conntrack("--delete", "--reply-dst", address)
 
     def _conntrack(self, *arguments: str) -> None:
-        programs.require("conntrack", "conntrack")
+        programs.require("conntrack")
         try:
             self.space.run("conntrack", *arguments)
         except SpaceError as error:
@@ -169,7 +169,7 @@ class Installation:
         if not prefixes:
             self._advertiser.stop()
         elif afresh or not self._advertiser.running:
-            programs.require("dnsmasq", "dnsmasq-base")
+            programs.require("dnsmasq")
             ranges = [
                 f"--dhcp-range={prefix},{_RANGES[mode]},{length}"
                 for cidr, mode in prefixes

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-from quantum.cli.logs import start_logging
 from quantum.client import Client
 from quantum.config import Config
 from quantum.model import Host
@@ -47,5 +46,4 @@ def assemble_remote(
         vif_type=name,
         uplinks=dict(driver.uplinks()),
     )
-    start_logging(settings.log_level, config.secrets)
     return RemoteAgent(host, driver, drivers, client, folder=settings.state_dir, ready=ready)

@@ -91,15 +91,15 @@ class RemoteAgent:
         retry = Retry("ask the server for the token's hosts")
         while True:
             try:
-                hosts = self._client.request("GET", "/hosts", reply=_Hosts).hosts
+                hosts = hosts_of(self._client)
+            except ConfigError:
+                raise
             except QuantumError as error:
                 self._announce("no host yet")
                 retry.failed(error)
                 continue
-            if not hosts:
-                raise ConfigError("The token names no host. Give [agent] an agent's token.")
             retry.succeeded()
-            return [host.name for host in hosts]
+            return hosts
 
     def _serve(self, host: Host) -> None:
         # The saved state is not acted on: the hypervisor keeps its own networks across a reboot.
@@ -173,6 +173,13 @@ class RemoteAgent:
             task()
         except Exception as error:
             self._calls.put(partial(_raise, error))
+
+
+def hosts_of(client: Client) -> list[str]:
+    """Those that its token names."""
+    if not (hosts := client.request("GET", "/hosts", reply=_Hosts).hosts):
+        raise ConfigError("The token names no host. Give [agent] an agent's token.")
+    return [host.name for host in hosts]
 
 
 def _wherever_it_is(order: Order) -> Order:

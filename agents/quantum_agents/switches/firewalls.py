@@ -4,6 +4,7 @@ No rule of the agent's can override another table's drop, so it can only say so.
 """
 
 import json
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -17,6 +18,11 @@ from quantum_agents.switches.shield import PORT_GROUP
 
 _FAMILIES = {"iptables": ("ip", "inet"), "ip6tables": ("ip6", "inet")}
 _LEGACY = {"iptables": "ip_tables_names", "ip6tables": "ip6_tables_names"}
+_REJECT = {"xt": {"type": "target", "name": "REJECT"}}
+_OWN_PORTS = [
+    {"match": {"op": "==", "left": {"meta": {"key": "iifgroup"}}, "right": PORT_GROUP}},
+    {"accept": None},
+]
 
 
 class Firewalls:
@@ -44,7 +50,7 @@ def bridging(bridge: str, *, hooked: bool) -> list[Chain]:
     found = []
     for chain, rules in _foreign_chains(families):
         family, table, name = place = chain["family"], chain["table"], chain["name"]
-        if bridge in set(map(_passed, rules)):
+        if bridge in set(map(_passed, rules)) or any(r["expr"] == _OWN_PORTS for r in rules):
             continue
         command: tuple[str, ...] = ("nft", "insert", "rule", *place, "iifname", bridge, "accept")
         if family == "bridge":
@@ -70,11 +76,49 @@ def forwarding() -> list[Chain]:
     ]
 
 
-def _foreign_chains(families: Collection[str]) -> Iterator[tuple[Any, list[Any]]]:
+def refusing(hook: str) -> set[str]:
+    """The names of other programs' chains that drop by default, or whose table has a rule to."""
+    return {
+        _described(chain, ()).name
+        for chain, rules in _foreign_chains({"ip", "ip6", "inet", "bridge"}, hook)
+        if chain.get("policy") == "drop" or any(map(_refuses, rules))
+    }
+
+
+def entering(udp_port: int, address: str) -> list[Chain]:
+    """Those that may refuse what comes to a port of the host's, and do not accept it by number."""
+    tool = "ip6tables" if ":" in address else "iptables"
+    accept = "-I", "INPUT", "-p", "udp", "--dport", str(udp_port), "-j", "ACCEPT"
+    found, wary = [], refusing("input")
+    for chain, rules in _foreign_chains(_FAMILIES[tool], "input"):
+        family, table, name = place = chain["family"], chain["table"], chain["name"]
+        command: tuple[str, ...] = ("nft", "insert", "rule", *place, "udp", "dport")
+        command += str(udp_port), "accept"
+        if family != "inet" and (table, name) == ("filter", "INPUT") and not programs.lack(tool):
+            command = tool, *accept
+        accepting = (json.dumps(rule["expr"]) for rule in rules if {"accept": None} in rule["expr"])
+        described = _described(chain, command)
+        if described.name in wary and not re.search(rf"\b{udp_port}\b", " ".join(accepting)):
+            found.append(described)
+    legacy = _legacy_rules(tool)
+    passed = any(str(udp_port) in rule and rule[-1] == "ACCEPT" for rule in legacy)
+    if ["-P", "INPUT", "DROP"] in legacy and not passed:
+        command = f"{tool}-legacy", *accept
+        found.append(Chain(name=f"chain INPUT of {tool}-legacy", drops=True, command=command))
+    return found
+
+
+def _refuses(rule: Any) -> bool:
+    return any("drop" in step or "reject" in step or step == _REJECT for step in rule["expr"])
+
+
+def _foreign_chains(
+    families: Collection[str], hook: str = "forward"
+) -> Iterator[tuple[Any, list[Any]]]:
     for chain in _listed("chain", "chains"):
         family, table = chain["family"], chain["table"]
         foreign = family in families and not table.startswith("quantum_")
-        if foreign and chain.get("hook") == "forward":
+        if foreign and chain.get("hook") == hook:
             yield chain, _listed("rule", "table", family, table)
 
 
@@ -140,13 +184,16 @@ def _passed(rule: Any) -> str:
 
 
 def _legacy_chain(tool: str) -> Iterator[tuple[str, set[str]]]:
-    if "filter" not in _read(f"/proc/net/{_LEGACY[tool]}"):
-        return
-    with suppress(SwitchUnavailable):
-        rules = [line.split() for line in programs.run(f"{tool}-legacy", "-S").splitlines()]
-        if ["-P", "FORWARD", "DROP"] in rules:
-            passing = (rule for rule in rules if rule[2:3] + rule[4:] == ["-i", "-j", "ACCEPT"])
-            yield f"FORWARD of {tool}-legacy", {rule[3].replace("+", "*") for rule in passing}
+    if ["-P", "FORWARD", "DROP"] in (rules := _legacy_rules(tool)):
+        passing = (rule for rule in rules if rule[2:3] + rule[4:] == ["-i", "-j", "ACCEPT"])
+        yield f"FORWARD of {tool}-legacy", {rule[3].replace("+", "*") for rule in passing}
+
+
+def _legacy_rules(tool: str) -> list[list[str]]:
+    if "filter" in _read(f"/proc/net/{_LEGACY[tool]}"):
+        with suppress(SwitchUnavailable):
+            return [line.split() for line in programs.run(f"{tool}-legacy", "-S").splitlines()]
+    return []
 
 
 def _read(path: str) -> list[str]:

@@ -3,7 +3,6 @@
 import re
 import socket
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,24 @@ from quantum_agents.switches.links import Link, LinkError, Links
 from quantum_agents.switches.shield import BRIDGE_GROUP, PORT_GROUP, disable_ip, hush
 
 _ALIAS = "quantum:"
+_CLAIM = "quantum-agent"
 _HEARSAY = ":heard"
 _RANDOM = "1"  # NET_ADDR_RANDOM: the kernel made the MAC up.
 _GUEST_KINDS = ("tun", "veth")
 _CAP_NET_ADMIN = 12
 _OWN_NAME = re.compile(r"q[bvxop][0-9a-f]{12}")
 _NAMEABLE = re.compile(r"[\w.+@=~#-]+", re.ASCII)
+
+
+def lack_of_rights() -> str:
+    status = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+    able = not status or int(status[1], 16) >> _CAP_NET_ADMIN & 1
+    return "" if able else "The agent changes network devices. Run it as root."
+
+
+def is_claimed() -> bool:
+    """Whether an agent runs on this host. Trying for its claim could keep one from starting."""
+    return f" @{_CLAIM}\n".encode() in Path("/proc/thread-self/net/unix").read_bytes()
 
 
 def is_own(link: Link, group: int) -> bool:
@@ -69,14 +80,13 @@ class Local:
         self.uplinks = uplinks
 
     def start(self) -> None:
-        status = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
-        if status and not int(status[1], 16) >> _CAP_NET_ADMIN & 1:
-            raise ConfigError("The agent changes network devices. Run it as root.")
-        programs.require("nft", "nftables")
+        if fault := lack_of_rights():
+            raise ConfigError(fault)
+        programs.require("nft")
         # Each network namespace has its own abstract names, and this one goes with the process.
         self._claim = socket.socket(socket.AF_UNIX)
         try:
-            self._claim.bind("\0quantum-agent")
+            self._claim.bind(f"\0{_CLAIM}")
         except OSError:
             raise ConfigError(
                 "Another agent is running on this host, and each would undo the other's work. "
@@ -158,7 +168,19 @@ class Local:
         return False
 
     def raise_uplinks(self, objections: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-        """Why each physical network cannot be used, and the problems to report.
+        """Why each physical network cannot be used, and the problems to report."""
+        refusals, warnings = self.judge_uplinks(objections)
+        for physical_network, name in self.uplinks.items():
+            if physical_network not in refusals and not (link := self.links.by_name[name]).up:
+                try:
+                    self.links.change(link, state="up")
+                except LinkError:
+                    subject = f"The uplink {name} for {physical_network}"
+                    refusals[physical_network] = f"{subject} is down, and cannot be raised."
+        return refusals, [*refusals.values(), *warnings]
+
+    def judge_uplinks(self, objections: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+        """Why each physical network cannot be used, and other faults. It changes nothing.
 
         `objections` holds the switch's own reasons to refuse a device, by its name.
         """
@@ -170,14 +192,16 @@ class Local:
                 refusals[physical_network] = f"{subject} does not exist. Check [agent] uplinks."
             elif name in objections:
                 refusals[physical_network] = f"{subject} {objections[name]}."
-            elif not link.up:
-                with suppress(LinkError):
-                    self.links.change(link, state="up")
-                    continue
-                refusals[physical_network] = f"{subject} is down, and cannot be raised."
-            elif not link.carrier:
+            elif link.up and not link.carrier:
                 warnings.append(f"{subject} has no carrier. Check its cable and its switch port.")
-        return refusals, [*refusals.values(), *warnings]
+        return refusals, warnings
+
+    def uplink_bridges(self) -> dict[str, str]:
+        """The uplinks that are Linux bridges, by physical network."""
+        uplinks = self.uplinks.items()
+        return {
+            key: name for key, name in uplinks if Path("/sys/class/net", name, "bridge").exists()
+        }
 
     def enslaved(self, link: Link) -> str:
         master = self.links.by_index.get(link.master)

@@ -12,11 +12,23 @@ from quantum_agents.switch import SwitchUnavailable
 PATIENCE_SECONDS = 20
 # A tenth of what the tools manage. Were a large load given up, every later try would be too.
 _LINES_A_SECOND = 1000
+_PACKAGES = {
+    "dnsmasq": "dnsmasq-base",
+    "ip": "iproute2",
+    "nft": "nftables",
+    "ovs-ofctl": "Open vSwitch",
+}
 
 
-def require(program: str, package: str) -> None:
-    if _find(program) is None:
-        raise ConfigError(f"The agent needs the program `{program}`. Install {package}.")
+def lack(program: str) -> str:
+    """Empty if it is installed."""
+    package = _PACKAGES.get(program, program)
+    return "" if _find(program) else f"The agent needs the program `{program}`. Install {package}."
+
+
+def require(program: str) -> None:
+    if fault := lack(program):
+        raise ConfigError(fault)
 
 
 def run(

@@ -17,7 +17,7 @@ from quantum_agents.switches.shield import PORT_GROUP
 
 PORT = 4789
 OVERHEAD = {4: 50, 6: 70}
-_NO_VXLAN = "This kernel has no VXLAN devices. Run `modprobe vxlan`."
+NO_VXLAN = "This kernel has no VXLAN devices. Run `modprobe vxlan`."
 _VNI = "@th,96,24"
 _RULES = f"""
     set vnis {{ typeof {_VNI}; }}
@@ -34,7 +34,7 @@ _RULES = f"""
 class Tunnels:
     def __init__(self, local: Local, address: str) -> None:
         self._local, self._links, self._fdb = local, local.links, Fdb(local.links)
-        self._address = address
+        self.address = address
         self._version = ip_address(address).version if address else 0
         self._filter = Table("inet", "quantum_tunnels", _RULES)
         self._peers: dict[str, tuple[str, list[Entry]]] = {}
@@ -52,7 +52,7 @@ class Tunnels:
         return self._damaged or bool(self._devices and not self._filter.raised)
 
     def concerns(self, link: Link) -> bool:
-        return link.kind == "vxlan" or self._address in link.addresses
+        return link.kind == "vxlan" or self.address in link.addresses
 
     def devices(self) -> list[Link]:
         return [link for link in self._links.of_kind("vxlan") if is_own(link, PORT_GROUP)]
@@ -72,8 +72,12 @@ class Tunnels:
                 self._count(peer.segment_id, entries, by=1)
 
     def problems(self) -> list[str]:
-        lost = self._address and not self._underlay()
+        lost = self.address and not self._underlay()
         return [*self._stuck, *([self._no_address()] if lost else [])]
+
+    def fault(self, network: HostNetwork) -> str:
+        """What would be wrong with a network's tunnels."""
+        return self._fault(network, self._underlay())
 
     def carry(self, networks: Collection[HostNetwork]) -> dict[str, tuple[Link | None, str]]:
         """For each VXLAN network, its device and what is wrong, if anything. Other devices go."""
@@ -93,12 +97,12 @@ class Tunnels:
         underlay = self._underlay() if wanted else None
         for name, network in wanted.items():
             try:
-                link = self._device(name, network) if self._address else None
+                link = self._device(name, network) if self.address else None
                 found[network.id] = link, self._fault(network, underlay)
             except LinkError as error:
                 found[network.id] = (
                     None,
-                    _NO_VXLAN if error.code == errno.EOPNOTSUPP else str(error),
+                    NO_VXLAN if error.code == errno.EOPNOTSUPP else str(error),
                 )
                 continue
             if link:
@@ -143,7 +147,7 @@ class Tunnels:
             self._filter.commit()
 
     def _entries(self, peer: Peer) -> list[Entry]:
-        ends = {ip_address(end) for end in peer.tunnels if end != self._address}
+        ends = {ip_address(end) for end in peer.tunnels if end != self.address}
         entries = [Entry(EVERY_MAC, str(end)) for end in ends if end.version == self._version]
         if entries and len(peer.tunnels) == 1:
             entries.append(Entry(peer.mac_address.lower(), entries[0].end))
@@ -158,12 +162,12 @@ class Tunnels:
                 del wanted[entry]
 
     def _tunnel(self, network: HostNetwork) -> Tunnel:
-        return Tunnel(network.segment.segmentation_id or 0, self._address, PORT, learning=False)
+        return Tunnel(network.segment.segmentation_id or 0, self.address, PORT, learning=False)
 
     def _device(self, name: str, network: HostNetwork) -> Link:
         link = self._links.by_name.get(name)
         if link is None:
-            local = {"vxlan_local6" if self._version == 6 else "vxlan_local": self._address}
+            local = {"vxlan_local6" if self._version == 6 else "vxlan_local": self.address}
             link = self._links.add(
                 name,
                 "vxlan",
@@ -180,10 +184,10 @@ class Tunnels:
 
     def _underlay(self) -> Link | None:
         links = self._links.by_index.values()
-        return next((link for link in links if self._address in link.addresses), None)
+        return next((link for link in links if self.address in link.addresses), None)
 
     def _fault(self, network: HostNetwork, underlay: Link | None) -> str:
-        if not self._address:
+        if not self.address:
             return "This host has no end for tunnels. Set [agent] tunnel_address."
         if underlay is None:
             return self._no_address()
@@ -195,7 +199,7 @@ class Tunnels:
         return "" if underlay.carrier else f"{underlay.name}, where tunnels end, has no carrier."
 
     def _no_address(self) -> str:
-        return f"This host has no address {self._address}. Check [agent] tunnel_address."
+        return f"This host has no address {self.address}. Check [agent] tunnel_address."
 
 
 def _is_tunnelled(network: HostNetwork) -> bool:

@@ -14,7 +14,7 @@ from quantum_agents.switches.tunnels import Tunnels
 INNER_VLAN = 1
 # Unless a bridge forwards LLDP's address, it hands the host all that is sent there, unfiltered.
 _PLAIN = {"br_mcast_snooping": 0, "br_group_fwd_mask": 1 << 0x0E}
-_NO_VLANS = (
+NO_VLANS = (
     "This kernel has no VLAN devices. Run `modprobe 8021q`, or use `switch = ovs` with "
     "`datapath_type = netdev`."
 )
@@ -41,10 +41,7 @@ class Bridges:
 
     def prepare(self, networks: Mapping[str, HostNetwork]) -> None:
         """Remove what is not wanted and make what is, but join no trunk to its bridge yet."""
-        uplinks = filter(None, map(self._links.by_name.get, self._local.uplinks.values()))
-        refusals, problems = self._local.raise_uplinks(
-            {link.name: self._local.enslaved(link) for link in uplinks if self._is_a_part(link)}
-        )
+        refusals, problems = self._local.raise_uplinks(self.objections())
         host_vlans = self._local.host_vlans()
         ways = self._tunnels.carry(networks.values())
         sites, faults = {}, {}
@@ -55,7 +52,7 @@ class Bridges:
             if way and network.segment.network_type == "flat":
                 if way.kind == "bridge":
                     sites[name] = Site(way.name, shared=True)
-                elif objection := _keeps_nic(way):
+                elif objection := keeps_nic(way):
                     site.trunk, faults[id] = None, objection
         # Removal comes first, as a new network may have been given an old one's VLAN.
         problems += self._clear(sites)
@@ -68,11 +65,16 @@ class Bridges:
                 is_vlan = network.segment.network_type == "vlan"
                 site.trunk = self._vlan_device(network, way) if is_vlan else way
             except LinkError as error:
-                faults[id] = _NO_VLANS if error.code == errno.EOPNOTSUPP else str(error)
-        if _NO_VLANS in faults.values():
-            problems.append(_NO_VLANS)
+                faults[id] = NO_VLANS if error.code == errno.EOPNOTSUPP else str(error)
+        if NO_VLANS in faults.values():
+            problems.append(NO_VLANS)
         self._links.catch_up()
         self.sites, self._faults, self._problems = sites, faults, problems
+
+    def objections(self) -> dict[str, str]:
+        """Why each of these devices cannot be an uplink."""
+        uplinks = filter(None, map(self._links.by_name.get, self._local.uplinks.values()))
+        return {link.name: self._local.enslaved(link) for link in uplinks if self._is_a_part(link)}
 
     def join(self, networks: Mapping[str, HostNetwork]) -> Fabric:
         for id, network in networks.items():
@@ -190,7 +192,7 @@ class Bridges:
         return link
 
 
-def _keeps_nic(nic: Link) -> str:
+def keeps_nic(nic: Link) -> str:
     """Why a NIC must not become a port of a flat network's bridge."""
     if nic.addressed:
         return (

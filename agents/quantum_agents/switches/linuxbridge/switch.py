@@ -9,29 +9,30 @@ import logging
 import math
 import select
 import time
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from quantum.model.filters import PortFilter
 from quantum.model.hoststate import HostNetwork
+from quantum_agents.findings import Finding, judged
 from quantum_agents.placement import PORT_TAP
 from quantum_agents.service import LEG_NAME
 from quantum_agents.switch import Changes, Device, Offer, Outcome, Plan, Switch, Wiring
-from quantum_agents.switches import frames
+from quantum_agents.switches import frames, programs
 from quantum_agents.switches.fdb import Entry, Fdb
 from quantum_agents.switches.firewalls import Firewalls
 from quantum_agents.switches.links import HOOKED, Link, LinkError
 from quantum_agents.switches.linuxbridge import latch, marks, tracking
-from quantum_agents.switches.linuxbridge.bridges import INNER_VLAN, Bridges
+from quantum_agents.switches.linuxbridge.bridges import INNER_VLAN, Bridges, keeps_nic
 from quantum_agents.switches.linuxbridge.filter import Filter
 from quantum_agents.switches.linuxbridge.gate import Gate
 from quantum_agents.switches.local import Local, is_nameable, is_own, metadata_addresses
 from quantum_agents.switches.ruleset import Ruleset
 from quantum_agents.switches.shield import BRIDGE_GROUP, NIC_GROUP, PORT_GROUP
 from quantum_agents.switches.tunnels import Tunnels
+from quantum_agents.switches.ways import examine_ways
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class LinuxBridge(Switch):
 
     network_types = frozenset({"flat", "vlan", "vxlan"})
     filters = True
+    devices = ("veth", "bridge", "vlan")
 
     def __init__(self, settings: Any, uplinks: Mapping[str, str], tunnel_address: str = "") -> None:
         super().__init__(settings, uplinks, tunnel_address)
@@ -67,12 +69,20 @@ class LinuxBridge(Switch):
         self._firewalls = Firewalls()
 
     def offer(self) -> Offer:
-        bridges = {
-            physical_network: name
-            for physical_network, name in self.uplinks.items()
-            if Path("/sys/class/net", name, "bridge").exists()
-        }
-        return Offer(vif_type="tap", bridges=bridges)
+        return Offer(vif_type="tap", bridges=self._local.uplink_bridges())
+
+    def examine(self, networks: Collection[HostNetwork]) -> Iterator[Finding]:
+        if programs.lack("nft"):
+            yield Finding("switch", "not checked", "It takes `nft`.")
+        else:
+            yield from judged("switch", [tracking.obstacle()], "Linux bridges can filter ports.")
+        self._links.open()
+        self._links.catch_up()
+        objections = self._bridges.objections()
+        yield from examine_ways(self._local, self._tunnels, networks, objections, keeps_nic)
+
+    def linux_bridges(self) -> Mapping[str, bool]:
+        return dict.fromkeys(["qb*", *self._local.uplink_bridges().values()], True)
 
     def start(self) -> None:
         self._local.start()

@@ -8,7 +8,7 @@ import errno
 import os
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -19,6 +19,7 @@ from ovs.poller import POLLIN, Poller
 
 from quantum import model
 from quantum.model.hoststate import HostNetwork
+from quantum_agents.findings import Finding, judged
 from quantum_agents.settings import DeviceName
 from quantum_agents.switch import (
     Changes,
@@ -36,7 +37,7 @@ from quantum_agents.switches.firewalls import Firewalls
 from quantum_agents.switches.links import Link, LinkError
 from quantum_agents.switches.local import Local, bridge_name, is_own, metadata_addresses
 from quantum_agents.switches.nftables import Table
-from quantum_agents.switches.ovs import offload, pipeline, tracking
+from quantum_agents.switches.ovs import offload, pipeline, prerequisites, tracking
 from quantum_agents.switches.ovs.database import Attachment, Database, Interface, Refused
 from quantum_agents.switches.ovs.layout import Layout
 from quantum_agents.switches.ovs.openflow import OpenFlow
@@ -44,6 +45,7 @@ from quantum_agents.switches.ovs.patches import Patches, patch_name
 from quantum_agents.switches.ovs.tables import Flows
 from quantum_agents.switches.shield import PORT_GROUP
 from quantum_agents.switches.tunnels import Tunnels
+from quantum_agents.switches.ways import examine_ways
 
 _NUMBERS = range(32768, 65280)
 _SOCKET_PATH_BYTES = 107
@@ -79,6 +81,7 @@ class OpenVSwitch(Switch):
     settings: Settings
     network_types = frozenset({"flat", "vlan", "vxlan"})
     filters = True
+    programs = ("ovs-ofctl",)
 
     def __init__(
         self, settings: Settings, uplinks: Mapping[str, str], tunnel_address: str = ""
@@ -106,8 +109,30 @@ class OpenVSwitch(Switch):
         return Offer(vif_type="ovs", bridge=self._bridge, vif_details=details)
 
     def start(self) -> None:
-        programs.require("ovs-ofctl", "Open vSwitch")
+        programs.require("ovs-ofctl")
         self._local.start()
+
+    def examine(self, networks: Collection[HostNetwork]) -> Iterator[Finding]:
+        self._links.open()
+        self._links.catch_up()
+        faults = [prerequisites.datapath_lack(userspace=self._userspace)]
+        try:
+            self._database.catch_up()
+            if not prerequisites.is_running(self.settings.run_dir):
+                faults.append("ovs-vswitchd is not running. Start Open vSwitch.")
+            elif self._database.bridge and not self._openflow.connected():
+                faults.append(self._why_unserved())
+            else:
+                self._refuse_anothers_bridge()
+        except SwitchUnavailable as error:
+            faults.append(str(error))
+        yield from judged(
+            "switch", faults, f"Open vSwitch runs, and {self._bridge} is no one else's."
+        )
+        yield from examine_ways(self._local, self._tunnels, networks, self._objections())
+
+    def linux_bridges(self) -> Mapping[str, bool]:
+        return dict.fromkeys(self._local.uplink_bridges().values(), False)
 
     def wait(self, wakeup: int, seconds: float) -> None:
         poller, sources = Poller(), (self._links, self._openflow, self._local.ears)
@@ -258,7 +283,7 @@ class OpenVSwitch(Switch):
         self, networks: Mapping[str, HostNetwork], attachments: dict[str, Attachment | None]
     ) -> Fabric:
         present = list(filter(None, map(self._links.by_name.get, self.uplinks.values())))
-        objections = {link.name: why for link in present if (why := self._objection(link))}
+        objections = self._objections()
         refusals, problems = self._local.raise_uplinks(objections)
         host_vlans = self._local.host_vlans()
         ways = self._tunnels.carry(networks.values())
@@ -306,6 +331,10 @@ class OpenVSwitch(Switch):
         carried.update(map(bridge_name, self._tunnels.devices() + self._patches.all()))
         return Fabric(carried=frozenset(carried), faults=faults, problems=tuple(problems))
 
+    def _objections(self) -> dict[str, str]:
+        present = filter(None, map(self._links.by_name.get, self.uplinks.values()))
+        return {link.name: why for link in present if (why := self._objection(link))}
+
     def _objection(self, uplink: Link) -> str:
         row = self._database.interfaces.get(uplink.name)
         if row and (row.type or not row.here):
@@ -324,11 +353,7 @@ class OpenVSwitch(Switch):
         bridge, datapath_type = self._database.bridge, self.settings.datapath_type
         own = bridge and bridge.own
         in_order = bridge and own and bridge.secure and bridge.datapath_type == datapath_type
-        if (bridge and bridge.controlled) or (not own and self._in_use()):
-            raise SwitchUnavailable(
-                f"{self._bridge} has a controller, flows or the host's address, or is no Open "
-                "vSwitch bridge, so it is someone else's. Choose another with [ovs] bridge."
-            )
+        self._refuse_anothers_bridge()
         if not in_order:
             self._openflow.in_step = False
             try:
@@ -343,6 +368,14 @@ class OpenVSwitch(Switch):
                 raise SwitchUnavailable(self._why_unserved())
             time.sleep(0.01)
 
+    def _refuse_anothers_bridge(self) -> None:
+        bridge = self._database.bridge
+        if (bridge and bridge.controlled) or (not (bridge and bridge.own) and self._in_use()):
+            raise SwitchUnavailable(
+                f"{self._bridge} has a controller, flows or the host's address, or is no Open "
+                "vSwitch bridge, so it is someone else's. Choose another with [ovs] bridge."
+            )
+
     def _in_use(self) -> bool:
         link = self._links.by_name.get(self._bridge)
         if link and (link.addressed or link.kind not in ("tun", "openvswitch")):
@@ -352,10 +385,5 @@ class OpenVSwitch(Switch):
         return bool(self._database.bridge) and self._openflow.programmed()
 
     def _why_unserved(self) -> str:
-        mend = "Is it running?"
-        if self.settings.datapath_type == "system" and not Path("/sys/module/openvswitch").exists():
-            mend = (
-                "This kernel lacks the openvswitch module: run `modprobe openvswitch`, "
-                "or set `datapath_type = netdev` under [ovs]."
-            )
+        mend = prerequisites.datapath_lack(userspace=self._userspace) or "Is it running?"
         return f"ovs-vswitchd does not serve the bridge {self._bridge}. {mend}"

@@ -1,0 +1,1 @@
+"""`quantum doctor`: the agent's own checks, run without the agent. It changes nothing."""
