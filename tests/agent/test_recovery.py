@@ -213,11 +213,15 @@ def test_a_deleted_bridge_comes_back_with_its_devices(lab, host, red, near, far,
     wait_for(lambda: not configurations(lab, host)["problems"], "no problem")
 
 
-def test_a_restart_keeps_the_tables_that_are_right_and_no_others(lab, host, near):
+def test_a_restart_keeps_the_tables_that_are_right_and_no_others(lab, host):
     def tables():
         listing = host.run("nft", "--handle", "list", "ruleset").stdout
         return dict(re.findall(r"table (\w+ quantum_(?!latch)\w+) { # handle (\d+)", listing))
 
+    # The next agent knows nothing of what came and went.
+    lab.guest(lab.network("10.0.0.0/24"), host).remove()
+    wait_for(lambda: not [name for name in links(host) if name.startswith("qb")], "it to go")
+    lab.guest(lab.network("10.0.0.0/24"), host)
     before = tables()
     host.agent.restart()
     assert tables() == before

@@ -39,7 +39,6 @@ class Filter(Table):
         self._ports: dict[str, Profile] = {}
         self._users: Counter[Profile] = Counter()
         self._numbers: dict[Profile, int] = {}
-        self._unused = count(1)
         self._reshaped = False
 
     def set_bridges(self, bridges: Mapping[str, tuple[int, bool]]) -> None:
@@ -74,7 +73,7 @@ class Filter(Table):
             self._ports[device] = profile
             self._users[profile] += 1
         if profile not in self._numbers:
-            self._numbers[profile] = next(self._unused)
+            self._numbers[profile] = marks.number_for(repr(profile), self._numbers.values())
             self._reshaped = True
         elements = [*_identity(mark, port)]
         elements.append(("profiles", f"{mark} : {marks.of_profile(self._numbers[profile])}"))

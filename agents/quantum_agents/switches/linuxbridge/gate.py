@@ -8,10 +8,9 @@ network, so a device that is moved to another network's bridge passes nothing.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import count
 
 from quantum_agents.switch import HEARTBEAT_PREFIX, Wiring
-from quantum_agents.switches.linuxbridge import identity
+from quantum_agents.switches.linuxbridge import identity, marks
 from quantum_agents.switches.nftables import Element, Table
 from quantum_agents.switches.shield import NIC_GROUP, PORT_GROUP
 
@@ -90,15 +89,16 @@ class Gate(Table):
     def __init__(self) -> None:
         super().__init__("bridge", "quantum_gate", _RULES + identity.RULES)
         self._numbers: dict[str, int] = {}
-        self._unused = count(1)
 
     def set_networks(self, bridges: Iterable[tuple[str, str]], metadata: Iterable[str]) -> None:
         """`bridges` holds each network's bridge, with its trunk or an empty name."""
         old, self._numbers = self._numbers, {}
+        taken = set(old.values())
         elements = [("metadata", address) for address in metadata]
         for bridge, trunk in bridges:
             if bridge not in self._numbers:
-                self._numbers[bridge] = old.get(bridge) or next(self._unused)
+                self._numbers[bridge] = old.get(bridge) or marks.number_for(bridge, taken)
+                taken.add(self._numbers[bridge])
             if trunk:
                 elements += _member(trunk, self._numbers[bridge])
         self.put((), elements)
