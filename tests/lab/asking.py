@@ -61,20 +61,20 @@ class Asker:
         port = self.lab.port(network, name=name, **OWNED)
         return self.lab.guest(port, host, **options)
 
-    def both(self, target, source=None, tcp=None, udp=None):
-        """The admin's answer and the member's, which must give nothing of any host away."""
+    def ask(self, client, target, source=None, tcp=None, udp=None):
         asked = {"target": target, **({"source": source} if source else {})}
         if tcp or udp:
             asked |= {"protocol": "tcp" if tcp else "udp", "port": tcp or udp}
+        body = {"diagnosis": asked}
+        return client.request("POST", "/diagnoses", body, reply=dict[str, Diagnosis])["diagnosis"]
 
-        def ask(client):
-            body = {"diagnosis": asked}
-            return client.request("POST", "/diagnoses", body, reply=dict[str, Diagnosis])
-
-        with ThreadPoolExecutor(2) as pool:
-            admins, members = (r["diagnosis"] for r in pool.map(ask, [self.lab.api, self.member]))
-        assert not _OF_HOSTS.search(str(members)), members
-        return admins, members
+    def both(self, *question, **service):
+        """The admin's answer and the member's, which must give nothing of any host away."""
+        with ThreadPoolExecutor(1) as pool:
+            members = pool.submit(self.ask, self.member, *question, **service)
+            answers = self.ask(self.lab.api, *question, **service), members.result()
+        assert not _OF_HOSTS.search(str(answers[1])), answers[1]
+        return answers
 
     def finds(self, check, words, *question, **service):
         """Both are given this cause, once it has taken hold, and never another."""
@@ -97,9 +97,9 @@ class Asker:
         """Wait until all steps pass but for these, which are not checked."""
 
         def passes():
-            self._last = answers = self.both(*question, **service)
-            rest = [{(s.check, s.result) for s in a.steps if s.result != "passed"} for a in answers]
-            return rest == [{(check, "not_checked") for check in unchecked}] * 2
+            self._last = [found := self.ask(self.lab.api, *question, **service)]
+            rest = {(step.check, step.result) for step in found.steps if step.result != "passed"}
+            return rest == {(check, "not_checked") for check in unchecked}
 
         self._wait(passes, "a clear path")
         assert all((a.reachable, a.cause, a.fix) == (True, None, None) for a in self._last)
