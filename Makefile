@@ -57,7 +57,7 @@ lint: ## check style, types, import rules and shell scripts
 	$(BIN)/lint-imports
 	shellcheck --external-sources .ci/run scripts/*.sh benchmarks/*.sh quantum/lab/*.sh
 
-bench: ## measure the API beside real Neutron, new taps, failover and filters
+bench: ## measure the API beside real Neutron, new taps, failover, filters and why
 	@$(SETUP) bench
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import TypeVar
 
 import click
 import msgspec
@@ -15,6 +16,9 @@ from benchmarks.failover import Outage
 from benchmarks.filters import FilterCost
 from benchmarks.first_packet import FirstPacket
 from benchmarks.measuring import ON_DISK, BenchError, memory_mib
+from benchmarks.why import Answers
+
+T = TypeVar("T")
 
 CHECKOUT = Path(__file__).parent.parent
 CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantum"
@@ -22,7 +26,9 @@ CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantum"
 
 @click.command(context_settings={"show_default": True})
 @click.option(
-    "--only", type=click.Choice(["api", "taps", "failover", "filters"]), help="Run just this."
+    "--only",
+    type=click.Choice(["api", "taps", "failover", "filters", "why"]),
+    help="Run just this.",
 )
 @click.option("--count", type=click.IntRange(1, 1000), default=50, help="Requests in each step.")
 @click.option("--bulks", type=click.IntRange(0, 100), default=10, help="Bulks of 100 ports.")
@@ -38,7 +44,7 @@ CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantum"
 def main(
     only: str | None, count: int, bulks: int, taps: int, kills: int, peer: Path, write_docs: bool
 ) -> None:
-    """Measure the API beside real Neutron, a new tap's first packet, failover and filters."""
+    """Measure the API beside real Neutron, a new tap's first packet, failover, filters and why."""
     if only and write_docs:
         raise click.UsageError("The page holds every benchmark: leave out --only.")
     try:
@@ -48,8 +54,9 @@ def main(
             packets = _first_packets(taps) if only in (None, "taps") else []
             outages = _outages(kills) if only in (None, "failover") else []
             filters = _filters() if only in (None, "filters") else []
+            whys = _whys() if only in (None, "why") else []
             api = _api(Path(name), peer, count, bulks) if only in (None, "api") else {}
-        figures = report.render(machine, api, packets, outages, filters)
+        figures = report.render(machine, api, packets, outages, filters, whys)
         click.echo(f"\n{figures}")
         if write_docs:
             report.write_into(CHECKOUT / "docs" / "performance.md", figures)
@@ -82,24 +89,28 @@ def _first_packets(taps: int) -> list[FirstPacket]:
     return runs
 
 
-def _outages(kills: int) -> list[Outage]:
+def _on_each_switch(kind: type[T], doing: str, name: str, *arguments: str) -> list[T]:
+    """Run the module with this name, as root."""
     runs = []
     for switch in ("ovs", "linuxbridge"):
-        click.echo(f"Killing a router's active host {kills} times on {switch}...", err=True)
-        module = [sys.executable, "-m", "benchmarks.failover", switch, str(kills)]
+        click.echo(f"{doing} on {switch}...", err=True)
+        module = [sys.executable, "-m", f"benchmarks.{name}", switch, *arguments]
         output = subprocess.check_output(["scripts/as-root.sh", *module], cwd=CHECKOUT)
-        runs.append(msgspec.json.decode(output, type=Outage))
+        runs.append(msgspec.json.decode(output, type=kind))
     return runs
+
+
+def _outages(kills: int) -> list[Outage]:
+    doing = f"Killing a router's active host {kills} times"
+    return _on_each_switch(Outage, doing, "failover", str(kills))
 
 
 def _filters() -> list[FilterCost]:
-    runs = []
-    for switch in ("ovs", "linuxbridge"):
-        click.echo(f"Measuring security groups on {switch}...", err=True)
-        module = [sys.executable, "-m", "benchmarks.filters", switch]
-        output = subprocess.check_output(["scripts/as-root.sh", *module], cwd=CHECKOUT)
-        runs.append(msgspec.json.decode(output, type=FilterCost))
-    return runs
+    return _on_each_switch(FilterCost, "Measuring security groups", "filters")
+
+
+def _whys() -> list[Answers]:
+    return _on_each_switch(Answers, "Timing quantum why", "why")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from benchmarks.failover import Outage
 from benchmarks.filters import LARGE, SMALL, FilterCost
 from benchmarks.first_packet import FirstPacket
 from benchmarks.measuring import BenchError, Timing
+from benchmarks.why import Answers
 
 PEER = "Neutron"
 API_TARGETS = {CREATE_PORT: ("Create a port", 30), GET_A_NETWORK: ("Get me a network", 50)}
@@ -21,6 +22,7 @@ FIRST_PACKET_MS = 100
 FAILOVER_MS = 1000
 FILTERED_SHARE = 0.8
 JOIN_RATIO = 1.5
+WHY_SECONDS = 5
 BEGIN, END = "<!-- figures: written by make bench -->", "<!-- end of figures -->"
 
 
@@ -35,9 +37,10 @@ def render(
     taps: Sequence[FirstPacket],
     outages: Sequence[Outage],
     filters: Sequence[FilterCost],
+    whys: Sequence[Answers],
 ) -> str:
     """`api` has a run for `PEER` and for each of Quantum's databases, or none at all."""
-    parts = [machine, _targets(api, taps, outages, filters)]
+    parts = [machine, _targets(api, taps, outages, filters, whys)]
     if api:
         parts += ["API: median ms, and how many times faster than Neutron.", _latencies(api)]
         parts += ["API: p99 ms / requests a second / CPU ms a request.", _costs(api)]
@@ -48,6 +51,8 @@ def render(
     if filters:
         parts += ["TCP between two guests of a host, in Mbit/s.", _streams(filters)]
         parts += ["A port joins a remote group: what it costs a host, in ms.", _joins(filters)]
+    if whys:
+        parts += ["`quantum why`: from the command's start to its end, in s.", _whys(whys)]
     return "\n\n".join(parts)
 
 
@@ -89,6 +94,7 @@ def _targets(
     taps: Sequence[FirstPacket],
     outages: Sequence[Outage],
     filters: Sequence[FilterCost],
+    whys: Sequence[Answers],
 ) -> str:
     rows = []
     for step, (title, least) in API_TARGETS.items():
@@ -113,6 +119,10 @@ def _targets(
         what, target = f"Join a group of {LARGE:,}", f"at most {JOIN_RATIO}x one of {SMALL}"
         verdict = _verdict(ratio <= JOIN_RATIO)
         rows.append([f"{what}, {_label(cost)}", target, f"{ratio:.2f}x", verdict])
+    for answers in whys:
+        worst, target = max(answers.seconds.values()), f"within {WHY_SECONDS} s, longest"
+        verdict = _verdict(worst <= WHY_SECONDS)
+        rows.append([f"quantum why, {_label(answers)}", target, f"{worst:.2f} s", verdict])
     return _table(["What", "Target", "Measured", "Verdict"], rows)
 
 
@@ -175,6 +185,11 @@ def _joins(filters: Sequence[FilterCost]) -> str:
     return _table(["Switch", *sizes], rows)
 
 
+def _whys(whys: Sequence[Answers]) -> str:
+    rows = [[fault, *(_number(run.seconds[fault]) for run in whys)] for fault in whys[0].seconds]
+    return _table(["What is broken", *map(_label, whys)], rows)
+
+
 def _ours(api: Mapping[str, ApiRun]) -> list[str]:
     return [name for name in api if name != PEER]
 
@@ -183,7 +198,7 @@ def _ratio(api: Mapping[str, ApiRun], name: str, step: str) -> float:
     return api[PEER].steps[step].timing.median_ms / api[name].steps[step].timing.median_ms
 
 
-def _label(run: FirstPacket | Outage | FilterCost) -> str:
+def _label(run: FirstPacket | Outage | FilterCost | Answers) -> str:
     datapath = {"netdev": ", userspace datapath", "system": ", kernel datapath", None: ""}
     guest = "" if run.kernel == platform.release() else f", in user-mode Linux {run.kernel}"
     return f"{run.switch}{datapath[run.datapath]}{guest}"
