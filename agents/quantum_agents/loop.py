@@ -16,6 +16,7 @@ from quantum.client import Client
 from quantum.model import Host
 from quantum.model.hoststate import HostState, HostUpdate, Order
 from quantum.vif import VifDriver
+from quantum_agents.audits import Audits
 from quantum_agents.inquiry import Inquirer
 from quantum_agents.orders import Runner
 from quantum_agents.reconciler import Reconciler
@@ -27,10 +28,6 @@ from quantum_agents.switch import Switch, SwitchUnavailable
 
 log = logging.getLogger(__name__)
 
-AUDIT_SECONDS = (
-    5  # Each audit runs a program or two, which at this pace costs about 0.2% of a core.
-)
-_FRESH_SECONDS = 1  # A question brings the next audit forward, to this long after the last.
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.02, 0.5
 _STEPS_BETWEEN_REPORTS = 5  # More than one change takes, so only a storm is reported half-way.
 
@@ -74,7 +71,7 @@ class Agent:
         serving = services(around)
         self._inquirer = Inquirer(around, host, self._reconciler, serving)
         self._services.members = [*serving, self._inquirer]
-        self._audited = self._next_audit = 0.0
+        self._audits = Audits(0)
         self._runner = Runner(drivers, self._reporter.tell_outcome)
         self._orders: tuple[Order, ...] | None = None
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -93,15 +90,12 @@ class Agent:
         for task in (self._watcher.run, self._reporter.run):
             threading.Thread(target=self._supervise, args=[task], daemon=True).start()
 
-        self._next_audit = time.monotonic() + AUDIT_SECONDS
+        self._audits = Audits(time.monotonic())
         pause = _FIRST_RETRY_SECONDS
         while True:
             self._take_calls()
             try:
-                if time.monotonic() >= self._next_audit:
-                    self._audited = time.monotonic()
-                    self._next_audit = self._audited + AUDIT_SECONDS
-                    self._reconciler.audit()
+                self._audit_if_due()
                 busy = all(self._reconciler.step() for _ in range(_STEPS_BETWEEN_REPORTS))
                 self._reporter.lag.applied()
                 pause = _FIRST_RETRY_SECONDS
@@ -111,11 +105,18 @@ class Agent:
                 if self._ready and self._server_tried:
                     self._ready()
                     self._ready = None
-                self._switch.wait(self._doorbell, max(0, self._next_audit - time.monotonic()))
+                self._switch.wait(self._doorbell, max(0, self._audits.due - time.monotonic()))
             except SwitchUnavailable as error:
                 self._publish(str(error))
                 time.sleep(pause)
                 pause = min(pause * 2, _LAST_RETRY_SECONDS)
+
+    def _audit_if_due(self) -> None:
+        if (began := time.monotonic()) >= self._audits.due:
+            try:
+                self._reconciler.audit()
+            finally:
+                self._audits.ran(began, time.monotonic())
 
     def _publish(self, outage: str = "") -> None:
         problems = tuple(filter(None, [outage, self._store.problem, *self._reconciler.problems]))
@@ -132,7 +133,7 @@ class Agent:
 
     def _hear(self, state: HostState, update: HostUpdate) -> None:
         if self._inquirer.ask(state, update.questions):
-            self._next_audit = min(self._next_audit, self._audited + _FRESH_SECONDS)
+            self._audits.hasten()
         self._reconciler.want(state, update)
         self._reporter.lag.taken()
         self._orders = update.orders

@@ -85,8 +85,10 @@ def pair(why, undo):
 
 
 def test_faults_of_ports_hosts_and_devices(why, undo, pair):
-    network, web, _, _, works = pair
+    network, web, db, _, works = pair
     lab, api, host, question = why.lab, why.lab.api, web.host, ("web", "db", 22)
+    if lab.switch == "linuxbridge":
+        wrong = why.guest("mail", why.network("10.9.0.0/24"), host, static=True).vif.segment.bridge
     devices = host.run("ls", "/sys/class/net").stdout
     works()
 
@@ -123,9 +125,18 @@ def test_faults_of_ports_hosts_and_devices(why, undo, pair):
     works()
     host.run(*(["ovs-vsctl", "del-br"] if lab.switch == "ovs" else ["ip", "link", "del"]), "other")
 
-    # What the agent puts right by itself is no cause, but an admin is told of it.
+    # The wrong VLAN. On Linux bridges that is another network's bridge. The flows read no tag.
     if lab.switch == "ovs":
         host.run("ovs-vsctl", "set", "port", web.device, "tag=999")
+        assert connects(db, web.address, 10)
+    else:
+        host.ip(f"link set {web.device} master {wrong}")
+        why.finds("device", f"is on {wrong}, another network's bridge", *question)
+        why.mend()
+        works()
+
+    # What the agent puts right by itself is no cause, but an admin is told of it.
+    if lab.switch == "ovs":
         host.run("ovs-ofctl", "del-flows", "br-int", f"in_port={web.device}")
     else:
         host.run("nft", "flush", "set", "bridge", "quantum_gate", "members")
