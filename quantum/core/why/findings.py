@@ -64,7 +64,8 @@ def openstack(*words: object) -> str:
 def on_host(host: str, command: Command) -> str:
     """The remote shell reads the words again, so they are quoted twice where they need it."""
     line = shlex.join(status.plain(str(word)) for word in command)
-    if not line:
+    # A host chose the words, and ssh reads options after the host's name too. Some run programs.
+    if not line[:1].isalpha():
         return ""
     if "'" in line:
         line = shlex.quote(line) if {*'"$`\\!'} & {*line} else f'"{line}"'
