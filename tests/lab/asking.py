@@ -106,10 +106,11 @@ class Asker:
         return self._last[0]
 
     def mend(self):
-        """Run what was last printed: the member's command if there is one, else the admin's."""
+        """Run what was last printed. The two differ, so one switch runs the member's, if any."""
         admins, members = self._last
-        token = self.token if members.fix else self.lab.token
-        for command in (members.fix or admins.fix).split(" && "):
+        as_member = members.fix and self.lab.switch == "ovs"
+        token, fix = (self.token, members.fix) if as_member else (self.lab.token, admins.fix)
+        for command in fix.split(" && "):
             program, *words = shlex.split(command)
             if program == "openstack":
                 auth = ["--os-auth-type=v3token", f"--os-auth-url={self.lab.url}/identity/v3"]

@@ -319,6 +319,24 @@ def test_each_mend_leads_on_until_outside_gets_in(why, undo):
     assert "--protocol udp --dst-port 53" in answer["fix"]
 
 
+@pytest.mark.parametrize("each_lab", ["ovs"], indirect=True)
+def test_faults_of_routers(why, undo):
+    lab, api = why.lab, why.lab.api
+    front, back = why.network("10.1.0.0/24"), why.network("10.2.0.0/24")
+    router = gateways.router(lab, front, **OWNED)
+    web = why.guest("web", front, lab.hosts[0], static=True)
+    db = why.guest("db", back, lab.hosts[0], static=True)
+    listen(undo, db)
+
+    why.finds("interface", "has no interface on subnet 10.2.0.0/24", "db", "web", 22)
+    why.mend()
+    api.update("router", router["id"], admin_state_up=False)
+    why.finds("router", "is disabled", "db", "web", 22)
+    why.mend()
+    why.clear("db", "web", 22)
+    assert connects(web, db.address, 10)
+
+
 def test_a_healthy_path_is_clear_in_every_gateway_mode(why, undo):
     lab, api, (host1, host2, _) = why.lab, why.lab.api, why.lab.hosts
     front = why.network("10.1.0.0/24", "2001:db8:1::/64", subnet=SLAAC, trunk=True)
