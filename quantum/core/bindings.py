@@ -130,6 +130,8 @@ def store(
     if kept:
         port = replace(port, **status.standings(ctx, [kept])[0]._asdict())
     port = journal.change(ctx, old, port) if old else journal.add(ctx, port)
+    if old:
+        status.note_target(ctx, old, port, rows.values())
 
     if last and keep_last:
         ctx.tx.run(_UPDATE, key=last.id, active=None)

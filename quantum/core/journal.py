@@ -12,7 +12,17 @@ from quantum.core.facts import Edit, Move
 from quantum.db import changelog, records
 from quantum.db.tables import bindings
 from quantum.db.transaction import Entry
-from quantum.model import Change, FloatingIp, Network, Port, PortArrived, PortLeft, Router, Subnet
+from quantum.model import (
+    Change,
+    FloatingIp,
+    Network,
+    Port,
+    PortArrived,
+    PortLeft,
+    Router,
+    Subnet,
+    TargetReady,
+)
 from quantum.model.hoststate import Endpoint, HostSubnet
 from quantum.model.resources import Owned
 from quantum.model.security import SecurityGroup, SecurityGroupRule
@@ -120,6 +130,11 @@ def moved(ctx: Context, move: Move, binding_id: str) -> None:
         renew_on(ctx, move.host, port.network_id)
     tell_peers(ctx, port)
     ctx.facts.append(move)
+
+
+def target_ready(ctx: Context, port: Port, host: str) -> None:
+    event = TargetReady(port=port, host=host, request_id=ctx.request_id)
+    ctx.tx.entries.append(Entry(_text(event), port_id=port.id))
 
 
 def tell_host(ctx: Context, host: str, network_id: str, port_id: str) -> None:

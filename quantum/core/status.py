@@ -1,7 +1,7 @@
 """Works out a bound port's status from what its host reports and what listeners hold."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -68,7 +68,7 @@ def bindings_by_id(ctx: Context, ids: Iterable[str]) -> Rows:
 def observe(ctx: Context, host: str, reports: Sequence[PortReport]) -> None:
     """Take a host's word for its own current bindings. The caller holds their networks' locks."""
     by_binding = {report.binding_id: report for report in reports}
-    changed = []
+    changed, ready_before = [], set()
     for row in bindings_by_id(ctx, by_binding):
         report = by_binding[row.id]
         reason = "" if report.wired else plain(report.reason) or f"Host {host} has not wired it."
@@ -80,7 +80,9 @@ def observe(ctx: Context, host: str, reports: Sequence[PortReport]) -> None:
                 _OBSERVE, key=row.id, ready=ready, wired=report.wired, reason=reason, **timed
             )
             changed.append(row.id)
-    _refresh(ctx, changed)
+            if row.ready:
+                ready_before.add(row.id)
+    _refresh(ctx, changed, ready_before)
 
 
 def _time(ctx: Context, row: AnyRow, *, ready: bool, wired: bool) -> dict[str, None]:
@@ -132,13 +134,28 @@ def standings(ctx: Context, rows: Rows) -> list[Standing]:
     return found
 
 
-def _refresh(ctx: Context, binding_ids: Sequence[str]) -> None:
+def note_target(ctx: Context, old: Port, port: Port, rows: Iterable[AnyRow]) -> None:
+    """A guest's target may have been ready before the port's profile named it."""
+    if _target(port) == _target(old):
+        return
+    for row in rows:
+        if row.host == _target(port) != port.host and standings(ctx, [row])[0].host_ready:
+            journal.target_ready(ctx, port, row.host)
+
+
+def _target(port: Port) -> object:
+    return port.profile.get("migrating_to")
+
+
+def _refresh(ctx: Context, binding_ids: Sequence[str], ready_before: Collection[str] = ()) -> None:
     rows = bindings_by_id(ctx, binding_ids)
     found = records.ports_by_id(ctx.tx, (row.port_id for row in rows))
     for row, standing in zip(rows, standings(ctx, rows), strict=True):
         port = found[row.port_id]
         if row.active:
             orders.advance(ctx, journal.change(ctx, port, replace(port, **standing._asdict())))
+        elif row.host == _target(port) and standing.host_ready and row.id not in ready_before:
+            journal.target_ready(ctx, port, row.host)
         else:
             journal.tell_waiters(ctx, port.id)
     for port_id in {row.port_id for row in rows if row.role != "guest"}:

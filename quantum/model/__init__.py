@@ -1,7 +1,7 @@
 """Frozen records that the server, plugins, drivers and agents share. Nothing here does I/O."""
 
 from quantum.model.binding import Address, Binding, Host, HostBridge, Vif
-from quantum.model.events import Change, Event, PortArrived, PortLeft
+from quantum.model.events import Change, Event, PortArrived, PortLeft, TargetReady
 from quantum.model.resources import (
     AddressPair,
     DhcpOption,
@@ -41,5 +41,6 @@ __all__ = [
     "Segment",
     "Settings",
     "Subnet",
+    "TargetReady",
     "Vif",
 ]

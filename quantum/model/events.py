@@ -55,4 +55,11 @@ class PortLeft(_Event, frozen=True, kw_only=True):
     """No other port of this segment remains on the host."""
 
 
-Event = Change | PortArrived | PortLeft
+class TargetReady(_Event, frozen=True, kw_only=True):
+    """The host that a port's profile names as `migrating_to` lacks nothing but the guest."""
+
+    port: Port
+    host: str
+
+
+Event = Change | PortArrived | PortLeft | TargetReady

@@ -8,7 +8,7 @@ import pytest
 
 from quantum import loader
 from quantum.config import Config
-from quantum.model import Change, Event, Network, Port, PortArrived, PortLeft, Segment
+from quantum.model import Change, Event, Network, Port, PortArrived, PortLeft, Segment, TargetReady
 from quantum.plugin import Listener, Placement, Resync, Snapshot
 from quantum.testing.sandbox import Sandbox
 
@@ -125,6 +125,7 @@ def _history() -> tuple[Sequence[Event], Snapshot]:
         Change(action="created", network=network),
         Change(action="created", port=port),
         PortArrived(port=port, host=port.host, segment=segment, first=True),
+        TargetReady(port=port, host="host2"),
         PortLeft(port=port, host=port.host, segment=segment, last=True),
         Change(action="deleted", port=port),
         Change(action="deleted", network=network),

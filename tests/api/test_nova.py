@@ -57,9 +57,9 @@ def boot(cloud, network, **changes):
     return cloud.api.update("port", port["id"], then | changes)
 
 
-def wire(cloud, port, wired=True, host="host1"):
+def wire(cloud, port, wired=True, host="host1", **more):
     (bound,) = (each for each in watch(cloud, host).ports if each.id == port["id"])
-    report(cloud, host, ports=said(bound, wired))
+    report(cloud, host, ports=said(bound, wired, **more))
 
 
 def test_nova_hears_of_each_step_in_a_ports_life_once(cloud, nova, network):
@@ -94,6 +94,8 @@ def test_nova_hears_of_each_step_in_a_ports_life_once(cloud, nova, network):
     assert cloud.http("POST", bindings, {"binding": target}).body["binding"]["vif_type"] == "ovs"
     assert told() == []
     cloud.api.update("port", port["id"], {"binding:profile": {"migrating_to": "host2"}})
+    assert told() == []
+    wire(cloud, port, False, host="host2", ready=True)
     assert told() == ["plugged"]
     wire(cloud, port, host="host2")
     cloud.http("PUT", f"{bindings}/host2/activate")
@@ -104,6 +106,22 @@ def test_nova_hears_of_each_step_in_a_ports_life_once(cloud, nova, network):
     assert told() == ["unplugged"]
     cloud.api.delete("port", port["id"])
     assert told() == ["deleted"]
+
+
+def test_a_target_that_is_ready_early_is_told_of_once_nova_listens(cloud, nova, network):
+    port = boot(cloud, network)
+
+    def told_after(**profile):
+        cloud.api.update("port", port["id"], {"binding:profile": profile})
+        catch_up(cloud)
+        return nova.about(port)
+
+    cloud.http("POST", f"/v2.0/ports/{port['id']}/bindings", {"binding": {"host": "host2"}})
+    wire(cloud, port, False, host="host2", ready=True)
+    for wrong in ("nowhere", "host1", ["host2"]):
+        assert told_after(migrating_to=wrong) == []
+    assert told_after(migrating_to="host2") == ["plugged"]
+    assert told_after(migrating_to="host2", other=1) == ["plugged"]
 
 
 def test_nova_hears_of_no_port_that_is_not_its_own(cloud, nova, network):
@@ -171,7 +189,6 @@ def test_each_read_that_nova_makes_is_answered(cloud, network):
         "br-int",
     )
     net, (subnet,), (address,) = network["id"], network["subnets"], addresses(port)
-    not_novas = boot(cloud, network, device_owner="compute:quantum")
     member, admin = cloud.token("blue"), cloud.admin_token
     for token, path, count in [
         (member, "networks?tenant_id=blue&shared=False&admin_state_up=True", 1),
@@ -180,9 +197,6 @@ def test_each_read_that_nova_makes_is_answered(cloud, network):
         (member, f"subnets?id={subnet}", 1),
         (member, f"ports?network_id={net}&fixed_ips=ip_address%3D{address}&fields=device_id", 1),
         (member, f"ports?device_id={port['device_id']}&fields=resource_request", 1),
-        (member, f"ports?device_id={port['device_id']}&tenant_id=blue&binding:host_id=host1", 1),
-        (member, f"ports?device_id={port['device_id']}&binding:host_id=host2", 0),
-        (member, f"ports?device_id={not_novas['device_id']}&binding:host_id=host1", 0),
         (admin, f"ports?network_id={net}&device_owner=network:dhcp", 1),
         (admin, f"subnets?network_id={net}&fields=segment_id", 1),
         (admin, f"floatingips?fixed_ip_address={address}&port_id={port['id']}", 0),

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from quantum.errors import LoadError
-from quantum.model import Change, Event
+from quantum.model import Event
 from quantum.plugin import Holds, Listener, Snapshot
 from quantum_plugins.nova import notices
 from quantum_plugins.nova.sender import Sender, is_installed
@@ -31,7 +31,7 @@ class Nova(Listener):
             self._sender.send(plugged[start : start + _BATCH])
 
     def handle(self, event: Event, holds: Holds) -> None:
-        if isinstance(event, Change) and (found := notices.of_change(event)):
+        if found := notices.of_event(event):
             self._sender.send(found)
 
     @cached_property

@@ -5,7 +5,7 @@ import re
 import msgspec
 from msgspec import Struct
 
-from quantum.model import Change, Port
+from quantum.model import Change, Event, Port, TargetReady
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _OWN = "compute:quantum"  # The owner of the ports that Quantum plugs itself.
@@ -20,7 +20,14 @@ class Notice(Struct, frozen=True):
     status: str = "completed"
 
 
-def of_change(change: Change) -> list[Notice]:
+def of_event(event: Event) -> list[Notice]:
+    if isinstance(event, TargetReady):
+        # Nova waits for this before it moves a guest, so the target has no device yet.
+        return _about(event.port, "network-vif-plugged")
+    return _of_change(event) if isinstance(event, Change) else []
+
+
+def _of_change(change: Change) -> list[Notice]:
     if (port := change.port) is None:
         return [each for port in change.associated for each in _about(port, "network-changed")]
     if change.action == "deleted":
@@ -38,18 +45,9 @@ def of_port(old: Port | None, new: Port) -> list[Notice]:
         names.append("network-changed")
     if old.status == "ACTIVE" != new.status:
         names.append("network-vif-unplugged")
-    if old.status != "ACTIVE" == new.status or _starts_moving(old, new):
+    if old.status != "ACTIVE" == new.status:
         names.append("network-vif-plugged")
     return _about(new, *names)
-
-
-def _starts_moving(old: Port, new: Port) -> bool:
-    """Nova waits for "plugged" before it moves a guest, and the target has no device until then.
-
-    It names the target in the profile once it has bound the port there, and is listening.
-    """
-    target = new.profile.get("migrating_to")
-    return bool(target) and target != old.profile.get("migrating_to")
 
 
 def _instance(port: Port) -> str:

@@ -88,7 +88,7 @@ class Diary(Listener):
                 holds.hold(record.id, "on hold") if record.name == "hold" else holds.release(
                     record.id
                 )
-        else:
+        elif isinstance(event, model.PortArrived | model.PortLeft):
             edge = event.first if isinstance(event, model.PortArrived) else event.last
             vlan = event.segment.segmentation_id
             self._write(type(event).__name__, event.port.name, event.host, vlan, edge)
