@@ -23,9 +23,11 @@ _ROLES = {
     "reader": "reader",
 }
 _SERVICE_WRITES = re.compile(r"/v2\.0/(ports|vifs)([./]|$)")
+# Not all that lies below a resource, as that tells of hosts and agents.
 _SERVICE_READS = re.compile(
     r"/v2\.0/(extensions|networks|subnets|segments|routers|floatingips|security-groups"
-    r"|security-group-rules|quotas|network-ip-availabilities|network-config)([./]|$)"
+    r"|security-group-rules|quotas|network-ip-availabilities|network-config)"
+    r"(/[^/]+(/(default|details|tags(/[^/]+)?))?)?(\.json)?"
 )
 
 
@@ -66,11 +68,11 @@ def _caller(identity: Identity, environ: WSGIEnvironment) -> Caller:
     if not identity.project_id:
         raise PolicyNotAuthorized("The token is not scoped to a project. Get one that is.")
     held = {role.lower() for role in identity.roles}
-    if "service" in held and _is_for_services(environ):
-        return Caller("admin", identity.project_id)
+    if "service" in held and "admin" not in held and _is_for_services(environ):
+        return Caller("admin", identity.project_id, from_keystone=True, is_service=True)
     for theirs, ours in _ROLES.items():
         if theirs in held:
-            return Caller(ours, identity.project_id)
+            return Caller(ours, identity.project_id, from_keystone=True)
     if "service" in held:
         raise PolicyNotAuthorized(
             "The service role can manage ports, and read what they are attached to. "
@@ -84,4 +86,4 @@ def _caller(identity: Identity, environ: WSGIEnvironment) -> Caller:
 
 def _is_for_services(environ: WSGIEnvironment) -> bool:
     path, reads = environ.get("PATH_INFO", ""), environ["REQUEST_METHOD"] in ("GET", "HEAD")
-    return bool(_SERVICE_WRITES.match(path) or (reads and _SERVICE_READS.match(path)))
+    return bool(_SERVICE_WRITES.match(path) or (reads and _SERVICE_READS.fullmatch(path)))

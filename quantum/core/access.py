@@ -34,6 +34,9 @@ class Caller(Struct, frozen=True):
     project_id: str = ""
     hosts: tuple[str, ...] = ()
     chooses_modes: bool = False
+    from_keystone: bool = False
+    is_service: bool = False
+    """An admin only by Keystone's `service` role, which is for guests' ports."""
 
     @property
     def is_admin(self) -> bool:

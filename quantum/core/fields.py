@@ -39,8 +39,8 @@ class Field:
     """What a reply holds, if that is not of its `kind`: a form, as in quantum.api.about."""
     where: Callable[[Context, Sequence[str]], Clause] | None = None
     """Filters by it, given the query's texts."""
-    open_with: str = ""
-    """In a query that also filters by this field, even those who cannot read it may filter."""
+    open_if: Callable[[Caller, Mapping[str, Sequence[str]]], bool] | None = None
+    """Given all of a query's filters, whether one who cannot read the field may filter by it."""
 
     @cached_property
     def key(self) -> str:

@@ -76,7 +76,7 @@ def _filter(ctx: Context, resource: Resource[Any], name: str, query: Query) -> C
         hint = nearest(name, [*usable, *resource.filters])
         raise HTTPBadRequest(f"[{shown(name)}] is invalid attribute for filtering. {hint}")
     declared = usable[name]
-    if not (declared.open_with and declared.open_with in query.filters):
+    if not (declared.open_if and declared.open_if(ctx.caller, query.filters)):
         _readable(ctx, declared)
     if declared.where:
         return declared.where(ctx, texts)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -90,8 +90,13 @@ def _by_address(ctx: Context, texts: Sequence[str]) -> Clause:
     return _table.c.id.in_(select(_addresses.c.port_id).where(wanted))
 
 
+def _is_novas_question(caller: Caller, filters: Mapping[str, Sequence[str]]) -> bool:
+    """In a resize, Nova asks with its user's token whether an instance's ports are on a host."""
+    return caller.from_keystone and "device_id" in filters and len(filters["binding:host_id"]) == 1
+
+
 def _by_host(ctx: Context, texts: Sequence[str]) -> Clause:
-    """Nova asks this with its user's token, in a resize. A member learns no other port's host."""
+    """For a member it matches only Nova's ports."""
     there, owner = _table.c.host.in_(texts), _table.c.device_owner
     if ctx.caller.is_among(Who.COMPUTE):
         return there
@@ -133,7 +138,7 @@ class Ports(OwnedResource[Port]):
         dataclasses.replace(
             _binding("host_id", Nullable(Text(), ""), "host", Who.COMPUTE),
             where=_by_host,
-            open_with="device_id",
+            open_if=_is_novas_question,
         ),
         _binding("profile", Nullable(Dictionary(), {}), "profile", Who.COMPUTE),
         _binding("host_ready", Boolean(), "host_ready"),
@@ -173,7 +178,8 @@ class Ports(OwnedResource[Port]):
     def authorize(self, ctx: Context, record: Port) -> None:
         if ctx.caller.role != COMPUTE:
             super().authorize(ctx, record)
-        if ctx.caller.role == COMPUTE or record.device_owner not in addressing.ROUTER_INTERFACES:
+        for_guests = ctx.caller.role == COMPUTE or ctx.caller.is_service
+        if for_guests or record.device_owner not in addressing.ROUTER_INTERFACES:
             _check_device_owner(ctx, record.device_owner)
 
     def create(self, ctx: Context, values: Values) -> Port:
@@ -290,7 +296,8 @@ def _check_compute(ctx: Context, port: Port, values: Values) -> None:
 
 
 def _check_device_owner(ctx: Context, device_owner: str) -> None:
-    if not ctx.caller.is_admin and device_owner.strip().lower().startswith("network:"):
+    may = ctx.caller.is_admin and not ctx.caller.is_service
+    if not may and device_owner.strip().lower().startswith("network:"):
         raise PolicyNotAuthorized(
             "A port whose device_owner starts with 'network:' is the admin's to make, change and "
             "delete. Use another device_owner, or ask an admin."

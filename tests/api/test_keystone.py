@@ -65,6 +65,60 @@ def test_users_of_one_project_do_not_get_each_others_stored_answers(tmp_path, mo
     assert first["secret"] == repeat["secret"] != other["secret"]
 
 
+@pytest.fixture
+def cloud(tmp_path, monkeypatch):
+    """Keystone's token is the name of a role, on the project blue."""
+    monkeypatch.setattr(
+        "quantum.server.authtoken._validate",
+        lambda _, environ: Identity("blue", [environ["HTTP_X_AUTH_TOKEN"]]),
+    )
+    with Cloud(tmp_path, CONFIG) as cloud:
+        yield cloud
+
+
+def test_a_service_has_guests_ports_and_not_those_of_routers_or_their_hosts(cloud):
+    network, router = cloud.network("10.0.0.0/24", project_id="red"), cloud.api.create("router")
+    subnet = {"subnet_id": network["subnets"][0]}
+    joined = cloud.http("PUT", f"/v2.0/routers/{router['id']}/add_router_interface", subnet)
+    interface, guest = joined.body["port_id"], cloud.port(network, project_id="red")["id"]
+    dhcp = {"device_owner": "network:dhcp"}
+    expected = [
+        (403, "PUT", f"ports/{interface}", {"port": {"admin_state_up": False}}),
+        (403, "DELETE", f"ports/{interface}", None),
+        (403, "POST", "ports", {"port": {"network_id": network["id"], **dhcp}}),
+        (403, "PUT", f"ports/{guest}", {"port": dhcp}),
+        (403, "GET", f"routers/{router['id']}/l3-agents", None),
+        (403, "GET", f"networks/{network['id']}/dhcp-agents", None),
+        (200, "GET", f"routers/{router['id']}.json", None),
+        (200, "GET", "quotas/red/details", None),
+        (200, "GET", f"ports/{interface}", None),
+        (200, "PUT", f"ports/{guest}", {"port": {"device_owner": "compute:nova"}}),
+        (204, "DELETE", f"ports/{guest}", None),
+    ]
+    assert expected == [
+        (cloud.http(method, f"/v2.0/{path}", body, token="service").status, method, path, body)
+        for _, method, path, body in expected
+    ]
+
+
+def test_only_keystones_members_can_ask_whether_an_instance_is_on_one_host(cloud):
+    network = cloud.network(project_id="blue")
+    for name, owner in (("novas", "compute:nova"), ("ours", "compute:quantum")):
+        cloud.port(network, "host1", project_id="blue", device_id=name, device_owner=owner)
+
+    def found(query, token="member"):
+        answer = cloud.http("GET", f"/v2.0/ports?{query}", token=token)
+        return len(answer.body["ports"]) if answer.status == 200 else answer.error[0]
+
+    assert found("device_id=novas&tenant_id=blue&binding:host_id=host1") == 1
+    assert found("device_id=novas&binding:host_id=host2") == 0
+    assert found("device_id=ours&binding:host_id=host1") == 0
+    assert found("binding:host_id=host1") == 403
+    assert found("device_id=novas&binding:host_id=host1&binding:host_id=host2") == 403
+    assert found("device_id=novas&binding:host_id=host1", cloud.token("blue")) == 403
+    assert found("binding:host_id=host1&binding:host_id=host2", "service") == 2
+
+
 def test_a_section_as_other_services_have_it_is_accepted():
     more = "www_authenticate_uri = https://a.example\nmemcache_servers = 127.0.0.1:1, 127.0.0.1:2\n"
     more += "service_token_roles_required = True\nregion_name = One\n"
