@@ -46,8 +46,9 @@ test-linuxbridge: setup ## the packet tests on Linux bridges
 test-kernel-ovs: setup ## the main packet tests on Open vSwitch's kernel datapath
 	scripts/with-module.sh openvswitch $(WIRE) $(SMOKE) -m smoke --switch ovs --datapath system $(ARGS)
 
-test-compat: setup ## other people's clients and test suites, against Quantum
-	scripts/as-root.sh $(BIN)/pytest -n 2 --dist loadfile --datapath=netdev tests/compat $(ARGS)
+test-compat: ## other people's clients and test suites, against Quantum
+	@$(SETUP) compat
+	scripts/as-root.sh $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --datapath=netdev tests/compat $(ARGS)
 
 lint: ## check style, types, import rules and shell scripts
 	@$(SETUP) lint

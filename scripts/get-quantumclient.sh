@@ -26,7 +26,7 @@ install() {
     trap 'rm -rf "$work"' EXIT
     rm -rf "$target"
     # The last virtualenv that can make an environment for Python 2.
-    "$VENV/bin/python" -m pip install -q --disable-pip-version-check --target "$work" virtualenv==20.21.1
+    "$VENV/bin/python" -m pip install -q --disable-pip-version-check --no-compile --target "$work" virtualenv==20.21.1
     PYTHONPATH=$work "$VENV/bin/python" -m virtualenv -q --app-data "$work/data" -p "$python" "$target"
     "$target/bin/pip" install -q --no-python-version-warning --no-deps python-quantumclient==0.1.1
     touch "$target/installed"

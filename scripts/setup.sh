@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Install what one job needs and this machine lacks: system packages, then a virtual environment.
 #
-#   setup.sh demo|lint|test|bench
+#   setup.sh demo|lint|test|compat|bench
 #
 # Settings (environment variables):
 #   PYTHON   the interpreter       (default: the first Python 3.11 to 3.13 found)
@@ -126,8 +126,9 @@ case $job in
         ;;
     lint) kind=dev tools=("${LINT[@]}") ;;
     test) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}" "${LINT[@]}" "${TESTS[@]}") ;;
+    compat) kind=dev tools=("${LAB[@]}" "${OVS[@]}") ;;
     bench) kind=run tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}") ;;
-    *) die "usage: $0 demo|lint|test|bench" ;;
+    *) die "usage: $0 demo|lint|test|compat|bench" ;;
 esac
 
 need "${tools[@]}"

@@ -1,7 +1,6 @@
 """The real os-vif plugs a port from Quantum's binding, and a stand-in for Nova hears of it."""
 
 import json
-import subprocess
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -9,14 +8,14 @@ from pathlib import Path
 from quantum.lab.probes import ping
 from tests.agent.devices import Tap
 from tests.support.nova_api import NovaApi, settings
+from tests.support.python_tools import installed
 
 HERE = Path(__file__).parent
 PORT = 8774  # On the loopback of the lab's server.
 
 
 def test_os_vif_plugs_a_port_and_nova_hears_of_its_whole_life(new_lab):
-    script = HERE.parents[1] / "scripts/get-os-vif.sh"
-    python = subprocess.run([script], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    python = installed("os-vif") / "python"
     config = {"server": {"listeners": "nova"}, "nova": settings(f"http://127.0.0.1:{PORT}")}
     lab = new_lab(switch="ovs", server_config=config)
     host, network = lab.hosts[0], lab.network("10.0.0.0/24")

@@ -9,7 +9,6 @@ import logging
 import os
 import re
 import subprocess
-import sys
 import threading
 from collections import defaultdict
 from contextlib import closing, contextmanager, suppress
@@ -20,6 +19,7 @@ import pytest
 from quantum.errors import ApiError
 from quantum.model.hoststate import HostUpdate
 from tests.support import routing
+from tests.support.python_tools import installed
 from tests.support.receivers import Receiver
 from tests.support.servers import Cloud
 
@@ -77,8 +77,7 @@ unexpected-methods = []
 
 @pytest.fixture(scope="module")
 def tools():
-    script = ROOT / "scripts/get-schemathesis.sh"
-    return Path(subprocess.check_output([script, sys.executable], text=True).strip())
+    return installed("schemathesis", "openapi-spec-validator")
 
 
 @pytest.fixture
