@@ -76,7 +76,7 @@ def _dropping(place: Place, family: str, hook: str, match: str = "") -> Iterator
 
 def _time(lab: Lab, cause: str | None, *words: str) -> float:
     """The whole command, asked once. `cause` is the check that must be the first to fail."""
-    command = [Path(sys.executable).with_name("quantum"), "why", *words, "--tcp=22", "--json"]
+    command = [str(Path(sys.executable).with_name("quantum")), "why", *words, "--tcp=22", "--json"]
     env = os.environ | {"QUANTUM_URL": lab.url, "QUANTUM_TOKEN": lab.token}
     began = time.perf_counter()
     done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=False)
