@@ -130,6 +130,8 @@ class Answer(Struct, frozen=True, kw_only=True):
     """What could not be looked at is left out."""
 
     question_id: str
+    busy: bool = False
+    """It has too many other questions, and has looked at nothing."""
     outage: str = ""
     """Why the host's switch cannot be read."""
     error: str = ""

@@ -4,6 +4,7 @@ import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
+from unittest.mock import Mock
 
 import msgspec
 import pytest
@@ -12,8 +13,11 @@ from click.testing import CliRunner
 from quantum.cli.why import why
 from quantum.client import Client
 from quantum.core.why import questions
+from quantum.model.hoststate import HostState
 from quantum.model.questions import Answer, CrossingSeen, GuestSeen, Question
-from quantum_agents.inquiry import packets
+from quantum_agents.dhcp import Dhcp
+from quantum_agents.gateway import Gateways
+from quantum_agents.inquiry import inquirer, packets
 from tests.support.protocol import linux_host, report, watch
 from tests.support.waiting import wait_for
 
@@ -139,6 +143,22 @@ def test_a_silent_host_is_the_cause_and_leaves_no_question_behind(project):
     assert found["fix"] == f"ssh root@{host} systemctl restart quantum-agent"
     assert results(found)["device"] == "not_checked"
     assert not any(service_of(cloud).read(lambda ctx: ctx.tx.all(questions.questions.select())))
+
+
+def test_a_host_that_is_too_busy_to_look_does_not_make_a_path_clear(project, monkeypatch):
+    cloud, host, told = project.cloud, project.hosts[0], []
+    monkeypatch.setattr(inquirer, "_MOST_AT_ONCE", 0)
+    services = [Mock(Dhcp), Mock(Gateways)]
+    agent = inquirer.Inquirer(Mock(tell=told.append), Mock(), Mock(), services)
+    cursor = watch(cloud, host).cursor
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(project.ask, target="web", timeout=30)
+        hastens = agent.ask(HostState(), watch(cloud, host, cursor, wait=20).questions)
+        report(cloud, host, answers=msgspec.to_builtins(told))
+        answer = asking.result()
+    assert (answer.status, "Ask again" in str(answer.body)) == (409, True), answer.body
+    assert host not in str(answer.body)
+    assert not hastens
 
 
 def test_a_project_has_few_questions_at_once_and_those_of_a_dead_request_lapse(project):

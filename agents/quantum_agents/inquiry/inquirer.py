@@ -38,18 +38,17 @@ class Inquirer(Service):
         repairs.log.addHandler(self._repairs)
 
     def ask(self, state: HostState, questions: Sequence[Question]) -> bool:
-        """Call it before the services are given this state. True if any question is new."""
+        """Call it before the services are given this state. True if it took any up."""
         self._state = state
-        new = [each for each in questions if each.id not in self._inquiries]
-        for question in new:
+        before = len(self._inquiries)
+        for question in [each for each in questions if each.id not in self._inquiries]:
             if sum(not each.done for each in self._inquiries.values()) >= _MOST_AT_ONCE:
-                error = "its agent is busy with other questions."
-                self.around.tell(Answer(question_id=question.id, error=error))
+                self.around.tell(Answer(question_id=question.id, busy=True))
                 continue
             inquiry = self._inquiries[question.id] = Inquiry(question, self._host.name, state)
             self.legs.update((name, Leg(segment_id=id)) for id, name in inquiry.legs.items())
             threading.Thread(target=inquiry.run, args=[self._tell], daemon=True).start()
-        return bool(new)
+        return len(self._inquiries) > before
 
     def audit(self) -> None:
         for id, inquiry in list(self._inquiries.items()):

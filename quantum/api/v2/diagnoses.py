@@ -13,7 +13,7 @@ from quantum.core.context import Context
 from quantum.core.kinds import Choice, Integer, Kind, Object, Schema, Seconds, Text
 from quantum.core.why import facts, questions, subjects, walk
 from quantum.core.why.case import Case, Service
-from quantum.errors import HTTPBadRequest, ServiceUnavailable
+from quantum.errors import HTTPBadRequest, ServiceUnavailable, TooManyQuestions
 from quantum.hints import shown
 from quantum.model.diagnosis import DEFAULT_SECONDS, Diagnosis
 from quantum.model.questions import MOST_SECONDS
@@ -93,4 +93,6 @@ class _Waiting:
         exchange.write(lambda ctx: questions.drop(ctx, self.id), repeatable=True)
         if more and exchange.stopping:
             raise ServiceUnavailable("The server is stopping. Ask again.")
+        if any(each.answer.busy for each in heard.values()):  # Else no step would fail.
+            raise TooManyQuestions("Too many paths are being walked. Ask again in a few seconds.")
         return Reply(200, {"diagnosis": walk.diagnose(self.case, heard)})
