@@ -135,6 +135,9 @@ class Config:
             if program not in readers[name]:
                 (owner,) = readers[name]
                 problem = f"only the {owner} reads this. Move it to the file that has [{owner}]."
+            elif name == "keystone_authtoken":
+                mend = "Set `auth = keystone` under [server], or remove the section."
+                problem = f"'{name}' is not in use here. {mend}"
             elif name in _OWNERS:
                 problem = f"'{name}' is not in use here. Remove the section."
             else:

@@ -57,6 +57,12 @@ RESUME = "quantum.resume"
 """In that later call, the `Wait`."""
 REQUEST_ID = "quantum.request_id"
 _ROUTE, _PARKED = "quantum.route", "quantum.parked"
+_WAYS_BACK = (
+    ("/v2.0/v2.0", "It has /v2.0 twice: give the client the server's URL without a version."),
+    ("/v2.0", "GET /v2.0/extensions lists what this server offers."),
+    ("/v1", "v1's paths start with /v1.0 or /v1.1, and then /tenants/PROJECT/networks."),
+    ("", "The API's paths start with /v2.0, and GET /v2.0/openapi.json lists them."),
+)
 
 
 def new_request_id() -> str:
@@ -170,12 +176,7 @@ class App:
         path = raw_path.encode("latin-1").decode(errors="replace")
         found = None if "\0" in path else self._mapper.routematch(path)
         if found is None:
-            doubled = path.startswith("/v2.0/v2.0")
-            mend = (
-                "It has /v2.0 twice: give the client the server's URL without a version."
-                if doubled
-                else "GET /v2.0/extensions lists what this server offers."
-            )
+            mend = next(words for start, words in _WAYS_BACK if path.startswith(start))
             raise HTTPNotFound(f"The resource {shown(path)} could not be found. {mend}")
         arguments, route = found
         return route.template, route.handlers, arguments

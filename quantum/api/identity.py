@@ -89,13 +89,24 @@ def endpoints(*, served: bool) -> Iterator[Endpoint]:
         for method in ("GET", "POST", "PUT", "PATCH", "DELETE"):
             handler = handlers.get(method, _not_served) if served else _left_to_keystone
             yield Endpoint(method, _ROOT + path, partial(_with_keystones_errors, handler))
+    # Where a sign-in comes if auth_url is the server's own URL, or that with Keystone's /v3.
+    astray = partial(_with_keystones_errors, _misplaced if served else _left_to_keystone)
+    for path in ("/auth/tokens", "/v3/auth/tokens"):
+        yield Endpoint("POST", path, astray)
 
 
 def _not_served(exchange: Exchange) -> Reply:
-    raise HTTPNotFound(
+    """Clients take a 404 for a DELETE to mean that the thing is gone, and report success."""
+    refusal = PolicyNotAuthorized if exchange.request.method == "DELETE" else HTTPNotFound
+    raise refusal(
         "Quantum's Identity API only signs in and looks up projects. There are no users, and a "
-        "project needs no creating. `quantum token` makes and revokes tokens."
+        "project needs no creating. `quantum token` makes and revokes tokens, and `openstack "
+        "project cleanup` deletes what a project has."
     )
+
+
+def _misplaced(exchange: Exchange) -> Reply:
+    raise HTTPNotFound(f"This is not where to sign in. Set auth_url to {_url(exchange)[:-1]}.")
 
 
 def _left_to_keystone(exchange: Exchange) -> Reply:

@@ -24,6 +24,14 @@ _table = tables.agents
 _HOST_OF = select(_table.c.host).where(_table.c.id == bindparam("id"))
 _UPDATE = update(_table).where(_table.c.id == bindparam("key"))
 _DELETE = delete(_table).where(_table.c.id == bindparam("id"))
+_TYPE = "Quantum agent"
+_SWITCH = _table.c.registration["switch"].as_string()
+_TYPES: dict[str, Clause] = {
+    _TYPE: true(),
+    **dict.fromkeys(("DHCP agent", "L3 agent", "Metadata agent"), _table.c.runs_services),
+    "Open vSwitch agent": _SWITCH == "ovs",
+    "Linux bridge agent": _SWITCH == "linuxbridge",
+}
 
 
 class Agent(Struct, frozen=True, kw_only=True):
@@ -46,6 +54,11 @@ def _by_life(ctx: Context, texts: Sequence[str]) -> Clause:
     return or_(*(alive if Boolean().check("alive", text) else not_(alive) for text in set(texts)))
 
 
+def _by_type(ctx: Context, texts: Sequence[str]) -> Clause:
+    """A host's one agent answers to the type of each of Neutron's whose work it can do."""
+    return or_(false(), *(_TYPES[text] for text in _TYPES.keys() & texts))
+
+
 def _configurations(agent: Agent) -> dict[str, Any]:
     registered = msgspec.structs.asdict(agent.registration)
     del registered["name"]
@@ -62,7 +75,7 @@ class Agents(Resource[Agent]):
     fields = (
         Field("id", Uuid()),
         Field("host", Text()),
-        constant("agent_type", Text(), "Quantum agent"),
+        Field("agent_type", Text(), get=lambda agent: _TYPE, where=_by_type),
         constant("binary", Text(), "quantum-agent"),
         constant("topic", Text(), "N/A"),
         constant("availability_zone", Nullable(Text()), None),

@@ -19,6 +19,8 @@ class QuotaSettings(Settings, frozen=True):
     floatingip: int = 50
     security_group: int = 10
     security_group_rule: int = 100
+    rbac_policy: int = 10
+    """None can be made, so any limit holds. Terraform's provider sends one with every quota."""
 
     def __post_init__(self) -> None:
         for name in KINDS:

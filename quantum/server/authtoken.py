@@ -2,6 +2,7 @@
 
 import logging
 import re
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 from wsgiref.types import WSGIEnvironment
@@ -61,8 +62,11 @@ def _validate(middleware: Any, environ: WSGIEnvironment) -> Identity:
     except (exceptions.ClientException, OSError) as error:
         log.error("Cannot use Keystone: %s", one_line(str(error)))
         raise away() from None
+    if status == 401:
+        raise _unauthorized()
     if status != 200:
-        raise _unauthorized() if status == 401 else away()
+        log.error("Keystone is away or refuses the server's user. Check [%s].", SECTION)
+        raise away()
     user = request.environ["keystone.token_auth"].user
     return Identity(user.project_id, user.role_names)
 
@@ -94,17 +98,42 @@ def _read(config: Config) -> dict[str, Any]:
         if fault := _fault(names[name], value):
             raise config.error(SECTION, name, fault)
         given[names[name].dest] = str(value) if isinstance(value, Path) else value
+    if auth_type in ("password", "v3password"):
+        _require_user(config, {key for key, value in given.items() if value})
     return given | {"auth_type": auth_type}
 
 
+def _require_user(config: Config, given: set[str]) -> None:
+    """keystoneauth1 starts without these, and then every token gets 503."""
+    needs = {"username": {"user_id"}, "password": set()}
+    for name, owner in (("username", "user"), ("project_name", "project")):
+        if name in given and f"{owner}_id" not in given:
+            others = {f"{owner}_domain_id", "default_domain_id", "default_domain_name"}
+            needs[f"{owner}_domain_name"] = others
+    for key, others in needs.items():
+        if not given & {key, *others}:
+            value = "Default" if "domain" in key else "..."
+            problem = f"this is required for the server's user. Add `{key} = {value}`."
+            raise config.error(SECTION, key, problem)
+
+
 def _auth_type(config: Config) -> str:
-    name, known = config.peek(SECTION, "auth_type"), loading.get_available_plugin_names()
+    # keystoneauth1's own list loads every plugin, and logs an error for each that lacks a package.
+    known = entry_points(group=loading.PLUGIN_NAMESPACE).names
+    name = config.peek(SECTION, "auth_type")
     if name.lower() not in known:
         problem = (
             f"{shown(name)} is not known. {nearest(name, known)}"
             if name
             else "this is required. Add `auth_type = password`, with auth_url and a service user."
         )
+        raise config.error(SECTION, "auth_type", problem)
+    try:
+        usable = loading.get_plugin_loader(name.lower()).available
+    except (ImportError, exceptions.NoMatchingPlugin):
+        usable = False
+    if not usable:
+        problem = f"{shown(name)} needs an extra of keystoneauth1. Install that, or use password."
         raise config.error(SECTION, "auth_type", problem)
     return name.lower()
 

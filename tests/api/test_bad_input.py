@@ -143,6 +143,8 @@ REQUESTS = [
     ("GET", "/v2.0/networks/%ff%00", None, (404, "HTTPNotFound"), "could not be found"),
     ("GET", "/v2.0/nothing", None, (404, "HTTPNotFound"), "could not be found"),
     ("GET", "/v2.0/v2.0/networks", None, (404, "HTTPNotFound"), "/v2.0 twice"),
+    ("GET", "/networks", None, (404, "HTTPNotFound"), "start with /v2.0"),
+    ("GET", "/v1.1/networks", None, (404, "HTTPNotFound"), "/tenants/PROJECT"),
     ("GET", "/v2.0/extensions/nope", None, (404, "HTTPNotFound"), "nope"),
     ("PATCH", "/v2.0/networks", None, (405, "HTTPMethodNotAllowed"), "GET, POST"),
     ("POST", "/v2.0/agents", {"agent": {}}, (405, "HTTPMethodNotAllowed"), "GET"),

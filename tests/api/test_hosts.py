@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from quantum.errors import AgentNotFound, PortBindingError, PortBound, PortTimedOut
 from quantum.model import Address, HostRoute
-from tests.support.protocol import parked, report, said, watch
+from tests.support.protocol import linux_host, parked, report, said, watch
 from tests.support.waiting import wait_for
 
 
@@ -201,6 +201,22 @@ def test_hundreds_of_watches_hold_no_thread_and_end_with_their_clients(cloud):
 
 
 @pytest.mark.parametrize("config", ["agent_down_seconds = 2\n"])
+def test_agents_are_found_by_the_types_whose_work_they_do(cloud):
+    linux_host(cloud, "ovs", switch="ovs")
+    linux_host(cloud, "bridge", switch="linuxbridge")
+    linux_host(cloud, "xen", switch="xenapi", runs_services=False)
+
+    def found(*types):
+        return {agent["host"] for agent in cloud.api.list("agent", agent_type=list(types))}
+
+    for kind in ("DHCP agent", "L3 agent", "Metadata agent"):
+        assert found(kind) == {"ovs", "bridge"}
+    assert found("Open vSwitch agent") == {"ovs"}
+    assert found("Linux bridge agent", "Metering agent") == {"bridge"}
+    assert found("Quantum agent") == {"ovs", "bridge", "xen"}
+    assert found("Metering agent") == set()
+
+
 def test_an_agent_is_alive_while_it_reports_and_shows_what_it_finds(cloud):
     cloud.host("host1")
     wait_for(lambda: cloud.api.list("agent", alive=False), "the agent to count as dead")

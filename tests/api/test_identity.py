@@ -110,9 +110,21 @@ def test_a_member_learns_of_no_other_project(common):
 
 
 def test_the_rest_of_identity_is_refused_with_what_to_do(common):
-    for method, path in (("DELETE", "auth/tokens"), ("POST", "projects"), ("GET", "users/a/b")):
+    for method, path in (("POST", "projects"), ("GET", "users/a/b")):
         answer = common.http(method, f"/identity/v3/{path}")
         assert (answer.status, "quantum token" in answer.body["error"]["message"]) == (404, True)
+
+
+def test_a_refused_deletion_does_not_pass_for_one_already_done(common):
+    for path in ("auth/tokens", "projects/blue", "domains/default", "users/a"):
+        answer = common.http("DELETE", f"/identity/v3/{path}")
+        assert (answer.status, "quantum token" in answer.body["error"]["message"]) == (403, True)
+
+
+def test_signing_in_at_the_wrong_url_gives_the_right_one(common):
+    for path in ("/auth/tokens", "/v3/auth/tokens"):
+        said = common.http("POST", path, {}, token="").body["error"]["message"]
+        assert said.endswith(f"auth_url to {common.api.url}/identity/v3.")
 
 
 def test_beside_keystone_it_is_off_and_says_so(tmp_path):

@@ -119,10 +119,13 @@ def test_only_keystones_members_can_ask_whether_an_instance_is_on_one_host(cloud
     assert found("binding:host_id=host1&binding:host_id=host2", "service") == 2
 
 
-def test_a_section_as_other_services_have_it_is_accepted():
+def test_a_section_as_other_services_have_it_is_accepted(caplog):
     more = "www_authenticate_uri = https://a.example\nmemcache_servers = 127.0.0.1:1, 127.0.0.1:2\n"
     more += "service_token_roles_required = True\nregion_name = One\n"
     assemble((CONFIG + more).replace("= password", "= Password  # usual").replace("\n", "\r\n"))
+    assemble(CONFIG.replace("domain_name = Default", "domain_id = default"))
+    assemble(CONFIG.replace("username", "user_id").replace("user_domain_name", "#"))
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 
 @pytest.mark.parametrize(
@@ -137,7 +140,12 @@ def test_a_section_as_other_services_have_it_is_accepted():
         (CONFIG.replace("= password", "= pasword"), "line 4.*password"),
         (CONFIG.replace("http://", ""), "line 5.*Keystone's URL"),
         (CONFIG.replace("auth_url", "www_authenticate_uri"), "auth_url"),
-        (CONFIG.replace("auth = keystone", ""), "not in use"),
+        (CONFIG.replace("auth = keystone", ""), "not in use.*Set `auth = keystone`"),
+        (CONFIG.replace("= password", "= v3kerberos"), "line 4.*needs an extra"),
+        (CONFIG.replace("= quantum", "="), "line 6.*username: this is required"),
+        (CONFIG.replace("password = a#b", ""), "password: this is required"),
+        (CONFIG.replace("user_domain_name", "#"), "Add `user_domain_name = Default`"),
+        (CONFIG.replace("project_domain_name", "#"), "Add `project_domain_name = Default`"),
         ("[server]\nauth = keystone", "auth_type: this is required"),
     ],
     ids=lambda value: "" if "\n" in value else value,

@@ -214,5 +214,5 @@ def test_a_quota_is_exact_across_servers(apis):
 def test_the_counts_are_right_after_all_these_races(apis):
     assert apis[0].list("security_group")  # The first listing makes the default one.
     details = apis[0].request("GET", "/quotas/admin/details", reply=dict)["quota"]
-    for kind in details.keys() - {"shared_ip"}:
+    for kind in details.keys() - {"shared_ip", "rbac_policy"}:
         assert details[kind]["used"] == len(apis[1].list(kind, project_id="admin", fields="id"))

@@ -39,7 +39,6 @@ NOT_SERVED = (
     "network_qos_",
     "network_rbac_",
     "network_segment_range_",
-    "network_service_provider_",
     "network_subport_",
     "network_trunk_",
     "router_add_gateway",

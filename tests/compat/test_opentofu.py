@@ -78,6 +78,20 @@ def test_apply_plan_change_and_destroy(cloud, tofu):
     assert cloud.api.list("port") == []
 
 
+def test_an_admin_sets_a_quota(cloud, tofu, tmp_path):
+    work = tmp_path / "work"
+    shutil.copy(cloud.folder / "clouds.yaml", work)
+    preamble = (work / "main.tf").read_text().partition("variable ")[0]
+    quota = 'project_id = "blue"\nnetwork = 7\nrbac_policy = 2'
+    (work / "main.tf").write_text(
+        f'{preamble}resource "openstack_networking_quota_v2" "blue" {{\n{quota}\n}}'
+    )
+    tofu("init")
+    tofu("apply -auto-approve")
+    assert cloud.api.get("quota", "blue")["network"] == 7
+    assert "No changes." in tofu("plan -detailed-exitcode")
+
+
 def test_the_installer_says_what_it_lacks(tmp_path):
     for name in ("bash", "basename", "dirname", "realpath", "mkdir", "flock"):
         (tmp_path / name).symlink_to(shutil.which(name))
