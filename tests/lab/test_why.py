@@ -3,7 +3,7 @@
 import json
 import socket
 from contextlib import ExitStack
-from signal import SIGKILL
+from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 
@@ -63,6 +63,15 @@ def rules(undo, place, text, *prefix):
     return remove
 
 
+def move_tap(guest, bridge):
+    """The kernel frees it first, and an agent that saw only that much would wire it again."""
+    guest.host.agent.signal(SIGSTOP)
+    try:
+        guest.host.ip(f"link set {guest.device} master {bridge}")
+    finally:
+        guest.host.agent.signal(SIGCONT)
+
+
 def dropping(match):
     return (
         f"table bridge cut {{ chain c {{ type filter hook forward priority 0; {match} drop; }}; }}"
@@ -119,7 +128,8 @@ def test_faults_of_ports_hosts_and_devices(why, undo, pair):
         host.run("ovs-vsctl", *move.split())
     else:
         undo.callback(host.run, "ip", "link", "del", "other", check=False)
-        host.ip("link add other type bridge", f"link set {web.device} master other")
+        host.ip("link add other type bridge")
+        move_tap(web, "other")
     assert "bridge" in why.finds("device", f"On host1, {web.device}", *question).cause
     why.mend()
     works()
@@ -130,7 +140,7 @@ def test_faults_of_ports_hosts_and_devices(why, undo, pair):
         host.run("ovs-vsctl", "set", "port", web.device, "tag=999")
         assert connects(db, web.address, 10)
     else:
-        host.ip(f"link set {web.device} master {wrong}")
+        move_tap(web, wrong)
         why.finds("device", f"is on {wrong}, another network's bridge", *question)
         why.mend()
         works()
