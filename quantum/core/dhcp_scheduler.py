@@ -53,6 +53,7 @@ def agents_of(ctx: Context, network_id: str) -> Sequence[Agent]:
 
 
 def networks_of(ctx: Context, agent_id: str) -> Sequence[Network]:
+    ctx.caller.require(ADMINS, "see what a host serves")
     host = crud.show(ctx, AGENTS, agent_id).host
     ids = [row.network_id for row in ctx.tx.all(_ON_HOST, host=host)]
     return crud.index(ctx, NETWORKS, Query({"id": ids}))
