@@ -16,7 +16,7 @@ _HEADINGS = ("SINCE", "UNTIL", "PROJECT", "NETWORK", "AS", "PORT", "NAME", "MAC"
 
 @click.command()
 @click.argument("address")
-@click.option("--at", metavar="TIME", help="Only who held it then: 2030-01-02T03:04:05, in UTC.")
+@click.option("--at", metavar="TIME", help="Only then: 2030-01-02T03:04:05, or a day. In UTC.")
 @click.option("--network", metavar="NAME|ID", help="Only on this network. A deleted one by its id.")
 @click.option(
     "--limit", type=click.IntRange(1, MAX_LIMIT), default=DEFAULT_LIMIT, show_default=True

@@ -50,6 +50,8 @@ def _show(found: Overview, down: GuestPorts) -> None:
         click.secho(one_line(line), fg="red", bold=True)
     if not found.attention:
         click.secho("Nothing needs attention.", fg="green", bold=True)
+    if found.project_id and not (found.networks or found.routers or any(found.ports.values())):
+        click.secho("This project has nothing. Is its name spelt right?", fg="yellow")
     states = ", ".join(f"{count:,} {state}" for state, count in found.ports.items() if count)
     lines = {
         "Project": "all" if found.project_id is None else one_line(found.project_id),

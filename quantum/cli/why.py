@@ -97,11 +97,11 @@ def _show(found: Diagnosis) -> None:
     click.echo()
     first = next((step for step in found.steps if step.result == "failed"), None)
     if first is None:
-        left = sum(step.result == "not_checked" for step in found.steps)
-        rest = {0: "", 1: " One step was not checked."}.get(
-            left, f" {left} steps were not checked."
-        )
-        click.echo(click.style("No fault was found.", fg="green", bold=True) + rest)
+        left = [step.text for step in found.steps if step.result == "not_checked"]
+        verdict = "No fault was found in what was checked." if left else "No fault was found."
+        click.secho(verdict, fg="green", bold=True)
+        for text in left:
+            _line("But:   ", text, "yellow")
         return
     _line("Cause: ", first.text, "red")
     if first.advice or first.fix:

@@ -102,13 +102,20 @@ def note(ctx: Context, old: Owned, new: Owned | None) -> None:
 
 
 def of_address(
-    ctx: Context, address: str, *, at: str | None, network_id: str | None, limit: int
+    ctx: Context,
+    address: str,
+    *,
+    at: str | None,
+    whole_day: bool,
+    network_id: str | None,
+    limit: int,
 ) -> History:
-    """With `at`, only the tenures that had any part of that second."""
+    """With `at`, only the tenures that had any part of that second, or of that day."""
     ctx.caller.require(READERS, "read an address's history")
     lasting = _LASTING.add_columns(null().label("until"))
     ended = select(tenures).where(tenures.c.until >= _horizon(ctx))
     start = datetime.fromisoformat(at).timestamp() if at else None
+    span = _DAY_SECONDS if whole_day else 1
     if start is not None:
         ended = ended.where(tenures.c.until >= start)
 
@@ -119,7 +126,7 @@ def of_address(
             query = query.where(c.project_id == ctx.caller.project_id)
         if network_id:
             query = query.where(c.network_id == network_id)
-        return query if start is None else query.where(c.since < start + 1)
+        return query if start is None else query.where(c.since < start + span)
 
     rows = [row for query in (lasting, ended) for row in ctx.tx.all(narrowed(query))]
     rows.sort(key=lambda row: row.since, reverse=True)

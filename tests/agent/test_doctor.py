@@ -132,7 +132,7 @@ def test_the_config(host, check, tmp_path):
     assert exposed.stat().st_mode & 0o777 == 0o600
     for words, status, complaint in (
         (["--switch=ovss"], 1, "Did you mean 'ovs'?"),
-        (["--uplink=eth1"], 1, "uplinks"),
+        (["--uplink=eth1"], 2, "like physnet1:eth1"),
         (["--switch=ovs", f"--config={exposed}"], 2, "stand in for a config"),
     ):
         output, code = run(host, *words)

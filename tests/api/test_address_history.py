@@ -142,6 +142,8 @@ def test_it_is_searched_by_time_and_forgotten_when_due(common):
     for days, expected in {35: [], 25: ["old"], 15: ["recent"], 5: ["present"]}.items():
         found = tenures(api, "10.5.0.9", at=timestamp(time.time() - days * DAY))
         assert [each["port_name"] for each in found] == expected
+    on_that_day = tenures(api, "10.5.0.9", at=tenures(api, "10.5.0.9")[0]["since"][:10])
+    assert "present" in [each["port_name"] for each in on_that_day]
     assert tenures(api, "10.5.0.9", network_id=common.network()["id"]) == []
     age(common, 15, "10.5.0.9")
     assert holders(api, "10.5.0.9", "port_name") == [("recent", True), ("present", False)]

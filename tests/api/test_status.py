@@ -166,5 +166,6 @@ def test_the_command_gives_the_short_form(world):
     assert json.loads(run(world, "--json", "--project", "red").output)["networks"] == 1
     calm = run(world, token=world.cloud.token("green", "reader"))
     assert (calm.exit_code, calm.output.splitlines()[0]) == (0, "Nothing needs attention.")
+    assert ("spelt right" in calm.output, "spelt right" in member) == (True, False)
     refused = run(world, "--project", "red", token=world.member)
     assert (refused.exit_code, "Only an admin" in refused.output) == (2, True)

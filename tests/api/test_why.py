@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from quantum.cli.why import why
 from quantum.client import Client
 from quantum.core.why import questions
+from quantum.model.diagnosis import Diagnosis
 from quantum.model.hoststate import HostState
 from quantum.model.questions import Answer, CrossingSeen, GuestSeen, Question
 from quantum_agents.dhcp import Dhcp
@@ -57,6 +58,7 @@ class Project:
                 answer = Answer(
                     question_id=question.id,
                     guests={each.port_id: SOUND for each in question.guests},
+                    neighbours={each.key: met for each in question.neighbours},
                     crossings={each.key: crossed for each in question.crossings},
                 )
                 report(self.cloud, host, answers=[msgspec.to_builtins(answer)])
@@ -116,6 +118,37 @@ def test_a_members_probe_makes_no_guest_answer_a_stranger_that_it_may_not_call(p
         api.delete("security_group_rule", rule["id"])
     assert results(project.answered(**asked))["guest"] == "not_checked"
     assert [knock.source for knock in project.knocks] == ["10.0.0.99"]
+
+
+def test_a_rule_for_other_addresses_is_named(project):
+    rule = {"security_group_id": project.web["security_groups"][0], "direction": "ingress"}
+    for port, prefix in ((22, "198.51.100.0/24"), (80, "192.0.2.0/24")):
+        ports = {"protocol": "tcp", "port_range_min": port, "port_range_max": port}
+        project.cloud.api.create("security_group_rule", rule | ports, remote_ip_prefix=prefix)
+    steps = project.answered(target="web", protocol="tcp", port=22)["steps"]
+    (text,) = (step["text"] for step in steps if step["check"] == "ingress")
+    assert text.endswith("let TCP port 22 in from 198.51.100.0/24, but not from every address.")
+
+
+def test_an_address_on_the_subnet_that_nothing_has_is_a_fault(project):
+    asked = {"target": "10.0.0.99", "source": "web"}
+    assert "Nothing answers at 10.0.0.99" in project.answered(met=False, **asked)["cause"]
+    assert project.answered(**asked)["reachable"]
+    project.cloud.api.update("network", project.network["id"], shared=True)
+    assert project.answered(met=False, **asked)["reachable"]
+    project.cloud.api.update("network", project.network["id"], shared=False)
+
+
+def test_what_is_nearly_a_name_or_an_address_gets_its_own_hint(project):
+    for target, words in {
+        "web:22": "alone",
+        "root@web": "alone",
+        "10.0.0.2/24": "no prefix length",
+        "10.0.0.256": "four numbers",
+        "example.org": "DNS",
+        "wbe": "port list",
+    }.items():
+        assert words in project.ask(target=target).body["NeutronError"]["message"]
 
 
 def test_another_projects_port_is_as_one_that_does_not_exist(project):
@@ -195,9 +228,12 @@ def test_a_guest_on_a_host_that_cannot_be_probed_is_not_called_sound(common):
 
 def test_bad_questions_are_refused_with_the_reason(project):
     twins = [project.port("twin")["id"] for _ in range(2)]
+    metadata = service_of(project.cloud).read(lambda ctx: ctx.setup.metadata.address)
     for asked, words in [
         ({"source": "db"}, "no target"),
         ({"target": "twin"}, twins[1]),
+        ({"target": "twin"}, project.id),
+        ({"target": metadata, "source": "web"}, "metadata service"),
         ({"target": "web", "source": "web"}, "one port"),
         ({"target": "outside"}, "needs a guest"),
         ({"target": "web", "port": 22}, "go together"),
@@ -226,6 +262,16 @@ def test_the_command_prints_names_as_text_and_tells_a_fault_from_a_failure_to_as
     assert f"openstack port set --enable {port['id']}" in result.output
     for words in (["nobody"], ["web", "--tcp=1", "--udp=1"], ["web", "--timeout=nan"]):
         assert runner.invoke(why, words).exit_code == 2
+
+
+def test_a_clear_answer_ends_with_what_was_not_checked(project, monkeypatch):
+    found = msgspec.convert(project.answered(target="web"), Diagnosis)
+    monkeypatch.setattr(Client, "request", lambda *_, **__: {"diagnosis": found})
+    env = {"QUANTUM_URL": project.cloud.api.url, "QUANTUM_TOKEN": project.token}
+    assert CliRunner(env=env).invoke(why, ["web"]).output.splitlines()[-2:] == [
+        "No fault was found in what was checked.",
+        "But:   No path was walked. Name a source, or a TCP or UDP port such as 22.",
+    ]
 
 
 def test_no_frame_of_a_guests_can_break_a_probe():

@@ -116,6 +116,12 @@ def test_faults_of_ports_hosts_and_devices(why, undo, pair):
     why.mend()
     works()
 
+    api.update("port", web.port_id, {"binding:host_id": db.host.name})
+    wait_for(lambda: web.device in str(api.list("agent", host=host.name)), "the stray")
+    why.finds("device", f"but its device is on {host.name}", "web")
+    why.mend()
+    works()
+
     host.agent.stop(SIGKILL)
     why.finds("host", "The agent of host1", *question)
     why.mend()
@@ -308,6 +314,8 @@ def test_each_mend_leads_on_until_outside_gets_in(why, undo):
     why.mend()
     (floating,) = (each["floating_ip_address"] for each in api.list("floatingip"))
     why.clear(floating, outside.beyond, 22)
+    by_fixed = why.ask(why.member, web.address, tcp=22).steps
+    assert any(step.text.endswith(f"not tried. Connect to {floating}.") for step in by_fixed)
     wait_for(lambda: connects(outside, floating), "a real connection")
 
     outside.ip("link set eth0 arp off")

@@ -42,6 +42,8 @@ def doctor(
         raise click.UsageError(
             "--switch and --uplink stand in for a config. Leave them out, or it."
         )
+    if any(":" not in each for each in uplinks):
+        raise click.UsageError("Give --uplink a physical network and a device, like physnet1:eth1.")
     if not (path or switch or uplinks) and os.path.lexists(_DEFAULT):
         path = _DEFAULT
 
@@ -52,5 +54,7 @@ def doctor(
         verdicts[verdict] += 1
         label = click.style(f"{verdict:11}", fg=_COLOURS.get(verdict))
         click.echo(f"{label}  {check:11}  {one_line(text)}")
+    if verdicts["warning"] > 1:
+        verdicts["warnings"] = verdicts.pop("warning")
     click.echo(", ".join(f"{count} {verdict}" for verdict, count in sorted(verdicts.items())) + ".")
     raise SystemExit(1 if verdicts["failed"] else 0)

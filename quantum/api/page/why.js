@@ -1,7 +1,7 @@
 // The panel that asks why a port cannot be reached.
 
 import { post } from "./api.js";
-import { $, badge, count, el, fill, name, nameOf } from "./dom.js";
+import { $, badge, el, fill, name, nameOf } from "./dom.js";
 import { addressesOf } from "./tables.js";
 
 const RESULTS = { passed: ["good", "passed"], failed: ["bad", "failed"], not_checked: ["idle", "not checked"] };
@@ -58,8 +58,9 @@ function answer({ question, steps }) {
 function verdict(steps) {
   const first = steps.find((step) => step.result === "failed");
   if (!first) {
-    const left = steps.filter((step) => step.result === "not_checked").length;
-    return el("div.verdict.good", el("h3", "No fault was found."), left > 0 && el("p", `${count(left, "step")} could not be checked.`));
+    const left = steps.filter((step) => step.result === "not_checked");
+    const title = left.length > 0 ? "No fault was found in what was checked." : "No fault was found.";
+    return el("div.verdict.good", el("h3", title), left.map((step) => el("p", step.text)));
   }
   // Word by word, so that no line breaks inside an option.
   const command = first.fix && el("pre", first.fix.split(/( )/).map((word) => (word === " " ? word : el("span", word))));

@@ -1,6 +1,7 @@
 """Who has held an address."""
 
 from collections.abc import Iterator
+from datetime import date
 
 from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply
@@ -16,7 +17,7 @@ from quantum.plugin import Extension
 EXTENSIONS = (Extension("address-history", "Address history", "Who held an address, and when."),)
 
 _QUERY: dict[str, tuple[Kind, str]] = {
-    "at": (Time(), "Only those who held it in this second."),
+    "at": (Time(), "Only those who held it in this second, or on this date in UTC."),
     "network_id": (Uuid(), "Only on this network."),
     "limit": (Integer(1, MAX_LIMIT), f"The most to give. The default is {DEFAULT_LIMIT}."),
 }
@@ -45,8 +46,17 @@ def _show(exchange: Exchange) -> Reply:
             ctx,
             Ip().check("the address", exchange.path["address"]),
             at=given.get("at"),
+            whole_day="at" in given and _is_date(exchange.query["at"][0]),
             network_id=given.get("network_id"),
             limit=given.get("limit", DEFAULT_LIMIT),
         )
 
     return Reply(200, {"address_history": exchange.read(work)})
+
+
+def _is_date(text: str) -> bool:
+    try:
+        date.fromisoformat(text)
+    except ValueError:
+        return False
+    return True

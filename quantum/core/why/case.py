@@ -47,7 +47,7 @@ class Guest:
     host: str
     """Empty unless it is bound."""
     found_on: str
-    """Of one that is not: the host that has its device, or whose name it nearly gave."""
+    """The other host that has its device, or whose name it nearly gave. It is for admins."""
     witness: str
     """A Linux host on its segment: its own, if it has one."""
     held: bool
@@ -109,6 +109,8 @@ class Case:
     """The one that the source calls."""
     floating: FloatingIp | None
     """Set if that is a floating IP."""
+    asked_by_fixed: bool
+    """The caller named the target by its fixed address."""
     gateways: Sequence[Gateway]
     hosts: Mapping[str, HostFacts]
     groups: Mapping[str, Group]

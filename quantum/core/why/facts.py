@@ -97,6 +97,7 @@ def gather(ctx: Context, to: Choice, origin: Choice | None, service: Service | N
         target=target,
         target_address=floating.floating_ip_address if floating else target_address,
         floating=floating,
+        asked_by_fixed=bool(to.port and to.address and not to.floating),
         gateways=gateways,
         hosts={
             row.host: HostFacts(
@@ -153,7 +154,7 @@ def _guest(ctx: Context, port: Port, address: str, version: int) -> Guest:
         subnet=subnet,
         address=fixed.ip_address if fixed else "",
         host=port.host if row else "",
-        found_on="" if row else _found_on(ctx, port),
+        found_on="" if row and row.wired else _found_on(ctx, port, bound=bool(row)),
         witness=port.host if linux else witness or "",
         held=bool(row and row.wired and status.standings(ctx, [row])[0].status != "ACTIVE"),
         dhcp_host=dhcp_host,
@@ -168,12 +169,13 @@ def _guest(ctx: Context, port: Port, address: str, version: int) -> Guest:
     )
 
 
-def _found_on(ctx: Context, port: Port) -> str:
-    if not ctx.caller.is_admin:
+def _found_on(ctx: Context, port: Port, *, bound: bool) -> str:
+    if not (bound or ctx.caller.is_admin):
         return ""
     rows, short = ctx.tx.all(_STRAYS), port.host.partition(".")[0].lower()
     names = [r.host for r in rows if any(s["device"] == tap_name(port.id) for s in r.strays)]
-    names = names or [r.host for r in rows if r.host.partition(".")[0].lower() == short]
+    if not (names or bound):
+        names = [r.host for r in rows if r.host.partition(".")[0].lower() == short]
     return str(names[0]) if len(names) == 1 and names[0] != port.host else ""
 
 

@@ -145,6 +145,14 @@ def _unbound(guest: Guest) -> Finding:
 
 def _device(guest: Guest, seen: GuestSeen) -> Finding:
     name, host = guest.name, guest.host
+    if seen.missing and guest.found_on:
+        return failed(
+            "device",
+            f"The port of {name} is bound to the wrong host.",
+            f"The port of {name} is bound to {host}, but its device is on {guest.found_on}.",
+            advice=f"Bind it to {guest.found_on}.",
+            fix=openstack("port", "set", "--host", guest.found_on, guest.port.id),
+        )
     if seen.missing:
         return failed(
             "device",
@@ -246,6 +254,24 @@ def _address(case: Case, guest: Guest, answers: bool | None, uses: tuple[str, ..
             cause = f"The guest {name} {how}, so it does not have {address}."
         advice = "If it has finished booting, start a DHCP client from its console."
     return failed("address", cause, advice=advice, owner=port.project_id)
+
+
+def neighbour(case: Case, evidence: Evidence, guest: Guest, address: str) -> Finding:
+    """An address on the guest's subnet that no known guest has. It is often a slip of the hand."""
+    network, probe = guest.network, Neighbour(guest.segment.id, address)
+    mine = case.caller.is_admin or (case.caller.owns(network.project_id) and not network.shared)
+    answer = evidence.ask(guest.witness, probe) if mine else None
+    answers = answer.neighbours.get(probe.key) if answer else None
+    if answers is None:
+        return unchecked("route", f"{address} is on its subnet, but is no guest that you can see.")
+    if answers:
+        return unchecked("route", f"Something answers at {address}, but it is no known guest.")
+    return failed(
+        "route",
+        f"Nothing answers at {address} on network {called(network)}, and no known guest has it.",
+        advice=f"Check the address against `{openstack('port', 'list', '--network', network.id)}`.",
+        owner=network.project_id,
+    )
 
 
 def knock(

@@ -2,6 +2,8 @@
 
 from ipaddress import ip_network
 
+from msgspec.structs import replace
+
 from quantum.core.why.case import Case, Guest, Service
 from quantum.core.why.findings import Finding, failed, openstack, passed
 from quantum.core.why.subjects import ANYONE
@@ -65,7 +67,28 @@ def judge(case: Case, guest: Guest, way: Direction, service: Service, remote: st
             openstack("port", "set", "--security-group", name, port.id),
         )
         fix, advice = " && ".join(commands), "The port is in no group. Give it one."
+    text = f"No {way} rule of {guest.name}'s security groups lets {what}."
+    if others := _admitted(case, its, way, packet):
+        turn, side = ("out", "to") if way == "egress" else ("in", "from")
+        text = (
+            f"The security groups of {guest.name} let {service} {turn} {side} {others}, "
+            f"but not {side} {'every address' if anywhere else remote}."
+        )
+        advice = advice.replace("Add one", "If you need that, add a rule", 1)
     if anywhere:
         advice += " To narrow it, ask about one address."
-    text = f"No {way} rule of {guest.name}'s security groups lets {what}."
     return failed(way, text, advice=advice, fix=fix, owner=port.project_id)
+
+
+def _admitted(case: Case, its: PortFilter, way: Direction, packet: verdicts.Packet) -> str:
+    """The first few prefixes for which a rule allows the same connection."""
+    end = "destination" if way == "egress" else "source"
+    found: dict[str, None] = {}
+    for id in its.groups:
+        for rule in case.groups[id].rules if id in case.groups else ():
+            if rule.remote_prefix and rule.ip_version == case.version:
+                alone = {id: filters.Group(id=id, rules=(rule,))}
+                moved = replace(packet, **{end: str(ip_network(rule.remote_prefix)[0])})
+                if verdicts.judge(replace(its, groups=(id,)), alone, (), way, moved).passes:
+                    found[rule.remote_prefix] = None
+    return ", ".join([*found][:3]) + (" and others" if len(found) > 3 else "")

@@ -1,5 +1,6 @@
 """Works out whom a request means. What the caller may not see is only an address."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import ip_address
@@ -25,6 +26,13 @@ _MOST = 64
 _TEXT = bindparam("text", type_=String)
 _HOLDERS = ports.c.id.in_(select(addresses.c.port_id).where(addresses.c.ip_address == _TEXT))
 _FLOATING = select(floating_ips).where(floating_ips.c.floating_ip_address == _TEXT)
+_HINTS = {
+    r"@|://|^[^:]+:\d+$": "Give the name or address alone, and a TCP or UDP port apart from it.",
+    r"/\d+$": "Give one address, with no prefix length, or `outside` for all that is outside.",
+    r"^[\d.]+$": "An IPv4 address is four numbers up to 255, like 10.0.0.5.",
+    r"\.[a-zA-Z]": "Names are not looked up in DNS. Give its address.",
+    "": "`openstack port list` shows them.",
+}
 
 
 class Choice(NamedTuple):
@@ -66,16 +74,20 @@ def _candidates(ctx: Context, text: str) -> list[Choice]:
     for column in ports.c["id", "device_id", "name", "dns_name"]:
         if found := _guests(ctx, column == _TEXT, text):
             return [Choice(port) for port in found]
-    raise PortNotFound(
-        f"No port, address or instance is called {shown(text)}. `openstack port list` shows them."
-    )
+    hint = next(words for form, words in _HINTS.items() if re.search(form, text))
+    raise PortNotFound(f"No port, address or instance is called {shown(text)}. {hint}")
 
 
 def _probeable(ctx: Context, text: str) -> str:
     address = ip_address(text)
     special = address.is_link_local or address.is_multicast or address.is_loopback
     unusable = address.is_reserved or not address.packed[0] or "%" in text
-    if special or unusable or str(address) == ctx.setup.metadata.address:
+    if str(address) == ctx.setup.metadata.address:
+        raise HTTPBadRequest(
+            f"{address} is the metadata service, whose path is not walked. Ask about the guest "
+            "alone, to see that it is on its network."
+        )
+    if special or unusable:
         raise HTTPBadRequest(
             f"{shown(text)} is no address of a guest's or of the outside. Give a routable one."
         )
@@ -123,7 +135,10 @@ def _one(
         return near[0]
     guests = {(port.project_id, port.host, port.device_id or port.id) for port in found}
     if len(guests) != 1 or len(found) < len(near):
-        ids = ", ".join(port.id for port in found[:10])
+        ids = ", ".join(
+            f"{port.id} ({shown(port.name or port.device_id)} in project {shown(port.project_id)})"
+            for port in found[:10]
+        )
         raise HTTPBadRequest(f"{shown(text)} could mean several guests. Give a port's id: {ids}.")
     query = select(floating_ips.c.port_id).where(floating_ips.c.port_id.in_(bindparam("ids")))
     rows = ctx.tx.all_among(query, (port.id for port in found)) if by_floating else ()

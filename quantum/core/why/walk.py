@@ -11,7 +11,7 @@ from quantum.core.why.subjects import ANYONE
 from quantum.model.diagnosis import Diagnosis, Stage, Step
 from quantum.model.questions import Question
 
-_BEYOND = "What lies beyond that is not Quantum's."
+_BEYOND = "What lies beyond the external network is not Quantum's."
 
 
 def questions(case: Case, id: str, seconds: float) -> dict[str, Question]:
@@ -91,7 +91,9 @@ class _Walk:
             for stage, guest in ends
         ]
         if not (case.source_address and all(guest.address for _, guest in ends)):
-            text = "No path was walked. That takes a source or a port number, and addresses."
+            text = "No path was walked. Name a source, or a TCP or UDP port such as 22."
+            if not all(guest.address for _, guest in ends):
+                text = "No path was walked, as a guest has no address."
             return [*found, ("there", "The way there", [unchecked("route", text)])]
         sound = not any(_fails(findings) for *_, findings in found)
         there = self._there()
@@ -107,7 +109,11 @@ class _Walk:
         case, source, target = self._case, self._case.source, self._case.target
         if source is None:
             assert target
-            return self._from_outside(target)
+            found = self._from_outside(target)
+            if case.floating and case.asked_by_fixed:
+                text = f"{target.address} itself was not tried. Connect to {case.target_address}."
+                found.insert(0, unchecked("floating", text))
+            return found
         found = []
         if case.service:
             found.append(rules.judge(case, source, "egress", case.service, case.target_address))
@@ -117,7 +123,7 @@ class _Walk:
         """No packet is sent that the rules of either end would stop."""
         case, service = self._case, self._case.service
         if service is None:
-            yield unchecked("ingress", "Security groups were not judged, as no port was named.")
+            yield unchecked("ingress", "Security groups were not judged. Name a TCP or UDP port.")
             return
         yield (verdict := rules.judge(case, target, "ingress", service, self._seen_as))
         if not (case.source or case.caller.is_admin or self._seen_as == ANYONE[case.version]):
@@ -139,13 +145,13 @@ class _Walk:
             return self._from_outside(target)
         if hop == "" and target:
             text = (
-                f"Network {called(source.network)} has a subnet that holds {target.address}, "
-                f"so {source.name} never looks for {to} on network {called(target.network)}."
+                f"The guest {to} is on another network, but {source.name}'s own subnet also "
+                f"holds {target.address}, so {source.name} looks for it there."
             )
             advice = "Reach it by a floating IP, or give the networks CIDRs that do not overlap."
             return [failed("route", text, advice=advice, owner=source.port.project_id)]
         if hop == "":
-            return [unchecked("route", f"{to} is on its subnet, but is no guest that you can see.")]
+            return [guests.neighbour(case, self._evidence, source, case.target_address)]
         if (gateway := routers.at(case, source, hop)) is None:
             found = [routers.foreign(case, self._evidence, source, hop, to)]
             if target and case.floating:
