@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from quantum.core.why import guests, hosts, routers, rules
-from quantum.core.why.case import Case, Gateway, Guest, called, within
+from quantum.core.why.case import Case, Gateway, Guest, within
 from quantum.core.why.evidence import Evidence
 from quantum.core.why.findings import Finding, failed, openstack, passed, unchecked
 from quantum.core.why.questions import Heard
