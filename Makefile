@@ -15,7 +15,7 @@ SMOKE := tests/lab/test_packets.py tests/agent/test_uplinks.py tests/agent/test_
 # What one stage compiles, the slower ones after it should not compile again.
 unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
-.PHONY: help demo test bench setup lint test-native test-linuxbridge test-kernel-ovs test-compat
+.PHONY: help demo test bench setup lint test-native test-kernels test-linuxbridge test-kernel-ovs test-compat
 
 help:
 	@echo 'Each target installs what it needs, and uses sudo only for packages and namespaces.'
@@ -29,9 +29,11 @@ demo: ## build a small cloud, show real packets, clean up
 	@$(SETUP) demo
 	@scripts/as-root.sh $(BIN)/quantum lab demo $(ARGS)
 
-test: setup ## lint, then the three stages below
+test: setup ## lint, then test-native
 	@$(MAKE) lint
 	@$(MAKE) test-native
+
+test-kernels: setup ## test-linuxbridge and test-kernel-ovs, side by side
 	@echo 'Running test-linuxbridge and test-kernel-ovs together. Each prints when it ends.'
 	@$(MAKE) --jobs=2 --output-sync=target test-linuxbridge test-kernel-ovs
 

@@ -77,7 +77,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Each of these belongs to another of `make test`'s runs."""
+    """Each of these belongs to another of the Makefile's test stages."""
     if config.getoption("--switch") != "ovs":
         elsewhere = [item for item in items if item.get_closest_marker("ovs")]
     elif config.getoption("--datapath") != "system":

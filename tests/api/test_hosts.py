@@ -200,7 +200,6 @@ def test_hundreds_of_watches_hold_no_thread_and_end_with_their_clients(cloud):
         assert clients[0].recv(100).startswith(b"HTTP/1.1 200")
 
 
-@pytest.mark.parametrize("config", ["agent_down_seconds = 2\n"])
 def test_agents_are_found_by_the_types_whose_work_they_do(cloud):
     linux_host(cloud, "ovs", switch="ovs")
     linux_host(cloud, "bridge", switch="linuxbridge")
@@ -217,6 +216,7 @@ def test_agents_are_found_by_the_types_whose_work_they_do(cloud):
     assert found("Metering agent") == set()
 
 
+@pytest.mark.parametrize("config", ["agent_down_seconds = 2\n"])
 def test_an_agent_is_alive_while_it_reports_and_shows_what_it_finds(cloud):
     cloud.host("host1")
     wait_for(lambda: cloud.api.list("agent", alive=False), "the agent to count as dead")
