@@ -115,9 +115,12 @@ def test_the_datapath_enforces_a_filter(lab, ends):
 
     pieces = [probes(client, server, each[:2], fragmented=True) for each in (refused, asks)]
     assert not leaks(*pieces)
-    advertisement = replace(asks[1], protocol=ICMPV6, icmp_type=136, target=others[0].six)
-    own = replace(advertisement, target=client.six, named_mac=client.mac)
-    assert not leaks([Probe(client, server, advertisement)], [Probe(client, server, own)])
+    # Each verdict is cached before the next packet is sent, and must not be taken for that one's.
+    own = replace(asks[1], protocol=ICMPV6, icmp_type=136, target=client.six, named_mac=client.mac)
+    forged = [replace(own, target=others[0].six), replace(own, named_mac=others[0].mac)]
+    for receiver, rounds in ((server, [[], forged]), (others[1], [forged, []])):
+        for sent in rounds:
+            assert not leaks(probes(client, receiver, sent), probes(client, receiver, [own]))
 
     floods = [replace(asks[0], destination="10.0.0.255", destination_port=n) for n in (81, 80)]
     assert not leaks(*([Probe(client, o, each, to=BROADCAST) for o in others] for each in floods))

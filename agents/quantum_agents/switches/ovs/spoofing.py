@@ -35,8 +35,9 @@ from quantum_agents.switches.ovs.tables import (
 )
 
 _IP, _UDP, _ICMP = {4: "ip", 6: "ipv6"}, {4: "udp", 6: "udp6"}, {4: "icmp", 6: "icmp6"}
-_SOLICITS = f"icmp6,icmp_type={NEIGHBOUR_SOLICITATION}"
-_ADVERTISES = f"icmp6,icmp_type={NEIGHBOUR_ADVERTISEMENT}"
+# The kernel caches a verdict by the target and MAC only if a flow matched the whole type and code.
+_SOLICITS = f"icmp6,icmp_type={NEIGHBOUR_SOLICITATION},icmp_code=0"
+_ADVERTISES = f"icmp6,icmp_type={NEIGHBOUR_ADVERTISEMENT},icmp_code=0"
 _NO_MAC = "00:00:00:00:00:00"
 _TRACK = f"ct(table={TRACKED},zone={PORT}[0..15])"
 
@@ -75,6 +76,8 @@ def _leaving() -> Flows:
         f"table={NAMED_MAC},priority=20,{_ADVERTISES},nd_target=::": "drop",
         f"table={NAMED_MAC},priority=10,{_SOLICITS},nd_sll={_NO_MAC}": go(FROM_GUEST),
         f"table={NAMED_MAC},priority=10,{_ADVERTISES},nd_tll={_NO_MAC}": go(TARGETS),
+        f"table={NAMED_MAC},priority=5,{_SOLICITS}": "drop",
+        f"table={NAMED_MAC},priority=5,{_ADVERTISES}": "drop",
     }
     for kind in BEFORE_AN_ADDRESS:
         flows[f"table={SOURCES},priority=30,icmp6,icmp_type={kind},ipv6_src=::"] = go(LEAVING)
