@@ -13,34 +13,45 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
+import click
 import msgspec
 
-from benchmarks.measuring import ON_DISK, BenchError, Timing
+from benchmarks.labs import OnSwitch, on_each_switch, temporary_lab
+from benchmarks.measuring import BenchError, Timing
+from benchmarks.report import Report, Table, Verdict, number
 from quantum.client import Json
 from quantum.lab.cloud import Lab
 from quantum.lab.processes import wait_until
 
+TARGET_MS = 1000
+OPTIONS = [
+    click.Option(["--kills"], type=click.IntRange(1, 100), default=10, help="Failovers a switch.")
+]
 PROBE_SECONDS = 0.005
 GIVE_UP_SECONDS = 60
 STEADY_SECONDS = 3  # Of replies, after each event. A host that returns has stood by for 2 of them.
 
 
-class Outage(msgspec.Struct, frozen=True):
-    switch: str
-    datapath: str | None
-    kernel: str
+class Outage(OnSwitch, frozen=True):
     on_death: Timing
     longest_ms: float
     on_return_ms: float
 
 
+def run(kills: int) -> Report:
+    verdicts, rows = [], []
+    for each in on_each_switch(Outage, f"Killing a router's active host {kills} times", kills):
+        worst, target = each.longest_ms, f"under {TARGET_MS:,} ms, longest"
+        what = f"Failover, {each.label}"
+        verdicts.append(Verdict(what, target, f"{number(worst)} ms", worst < TARGET_MS))
+        figures = (each.on_death.median_ms, worst, each.on_return_ms)
+        rows.append([each.label, str(each.on_death.samples), *map(number, figures)])
+    header = ["Switch", "Kills", "Host dies: median", "longest", "Returns: longest"]
+    return Report(verdicts, [Table("How long traffic stops, in ms.", header, rows)])
+
+
 def measure(switch: str, kills: int) -> Outage:
-    with (
-        tempfile.TemporaryDirectory(prefix="quantum-bench-", dir=ON_DISK) as folder,
-        Lab.up(
-            Path(folder) / "lab", hosts=3, switch=switch, network_hosts=["host2", "host3"]
-        ) as lab,
-    ):
+    with temporary_lab(switch, hosts=3, network_hosts=["host2", "host3"]) as lab:
         lab.allow("icmp", source="0.0.0.0/0")
         network = lab.network("10.0.0.0/24")
         router = lab.router(network, distributed=False, ha=True)

@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import click
 import msgspec
 
 from benchmarks.first_packet import (
@@ -19,14 +20,17 @@ from benchmarks.first_packet import (
     PROBE_SECONDS,
     add_by_hand,
     strip,
-    temporary_lab,
     udp_frame,
 )
+from benchmarks.labs import OnSwitch, on_each_switch, temporary_lab
 from benchmarks.measuring import BenchError, Timing, cpu_seconds, first_process
+from benchmarks.report import Report, Table, Verdict, number
 from quantum.client import Json
 from quantum.lab.cloud import Lab
 from quantum.lab.guests import Guest
 
+TARGET_SHARE, TARGET_RATIO = 0.8, 1.5
+OPTIONS: list[click.Option] = []
 SMALL, LARGE = 10, 1000
 ROUNDS, STREAM_SECONDS = 5, 0.4
 JOINS = 30
@@ -48,13 +52,47 @@ class Join(msgspec.Struct, frozen=True):
     until_heard: Timing
 
 
-class FilterCost(msgspec.Struct, frozen=True):
-    switch: str
-    datapath: str | None
-    kernel: str
+class FilterCost(OnSwitch, frozen=True):
     tcp: Throughput
     small: Join
     large: Join
+
+
+def run() -> Report:
+    costs = on_each_switch(FilterCost, "Measuring security groups")
+    verdicts = []
+    for cost in costs:
+        share, target = cost.tcp.one_filter / cost.tcp.bare, f"{TARGET_SHARE:.0%} of bare"
+        what = f"Filtered TCP, {cost.label}"
+        verdicts.append(Verdict(what, target, f"{share:.0%}", share >= TARGET_SHARE))
+    for cost in costs:
+        ratio = cost.large.cpu_ms / cost.small.cpu_ms
+        what = f"Join a group of {LARGE:,}, {cost.label}"
+        target = f"at most {TARGET_RATIO}x one of {SMALL}"
+        verdicts.append(Verdict(what, target, f"{ratio:.2f}x", ratio <= TARGET_RATIO))
+    return Report(verdicts, [_stream_table(costs), _join_table(costs)])
+
+
+def _stream_table(costs: list[FilterCost]) -> Table:
+    linux = next(cost.tcp.bare for cost in costs if cost.switch == "linuxbridge")
+    rows = []
+    for cost in costs:
+        tcp = cost.tcp
+        figures = (tcp.bare, tcp.one_filter, tcp.two_filters)
+        rows.append([cost.label, *map(number, figures), f"{tcp.one_filter / linux:.0%}"])
+    header = ["Switch", "Bare", "One filtered", "Both filtered", "One, of a bare Linux bridge"]
+    return Table("TCP between two guests of a host, in Mbit/s.", header, rows)
+
+
+def _join_table(costs: list[FilterCost]) -> Table:
+    rows = []
+    for cost in costs:
+        both = (cost.small, cost.large)
+        figures = (*(join.cpu_ms for join in both), *(join.until_heard.median_ms for join in both))
+        rows.append([cost.label, *map(number, figures)])
+    sizes = (f"{what}: {size:,}" for what in ("CPU", "Until let in") for size in (SMALL, LARGE))
+    caption = "A port joins a remote group: what it costs a host, in ms."
+    return Table(caption, ["Switch", *sizes], rows)
 
 
 def measure(switch: str) -> FilterCost:

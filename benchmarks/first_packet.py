@@ -11,22 +11,25 @@ import socket
 import struct
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 
+import click
 import msgspec
 from pyroute2 import IPRoute
 
-from benchmarks.measuring import ON_DISK, BenchError, Timing
+from benchmarks.labs import SWITCHES, OnSwitch, on_each_switch, temporary_lab
+from benchmarks.measuring import BenchError, Timing
+from benchmarks.report import Report, Table, Verdict, number
 from quantum.client import Json
 from quantum.lab.cloud import Lab
 from quantum.lab.guests import Guest
 from quantum.lab.machines import Host
 from quantum.model.resources import tap_name
 
+TARGET_MS = 50
+OPTIONS = [click.Option(["--taps"], type=click.IntRange(1, 400), default=50, help="Taps a switch.")]
 PROBE_SECONDS = 0.001
 REST_SECONDS = 0.1  # Between taps, so that none is timed against the work that the last one left.
 GIVE_UP_SECONDS = 10
@@ -36,12 +39,23 @@ TUNSETIFF, IFF_TAP, IFF_NO_PI = 0x400454CA, 0x0002, 0x1000
 Wire = Callable[[IPRoute, str], None]
 
 
-class FirstPacket(msgspec.Struct, frozen=True):
-    switch: str
-    datapath: str | None
-    kernel: str
+class FirstPacket(OnSwitch, frozen=True):
     by_agent: Timing
     by_hand: Timing
+
+
+def run(taps: int) -> Report:
+    launchers = SWITCHES | {"linuxbridge": ("scripts/with-module.sh", "8021q")}
+    verdicts, rows = [], []
+    for each in on_each_switch(FirstPacket, f"Timing {taps} new taps", taps, launchers=launchers):
+        agent, hand = each.by_agent, each.by_hand
+        what, target = f"First packet, {each.label}", f"{TARGET_MS} ms, median"
+        met = agent.median_ms <= TARGET_MS
+        verdicts.append(Verdict(what, target, f"{agent.median_ms:.1f} ms", met))
+        figures = (agent.median_ms, agent.p99_ms, hand.median_ms, hand.p99_ms)
+        rows.append([each.label, str(agent.samples), *map(number, figures)])
+    header = ["Switch", "Taps", "Agent: median", "p99", "By hand: median", "p99"]
+    return Report(verdicts, [Table("A new tap's first packet, in ms.", header, rows)])
 
 
 def measure(switch: str, taps: int) -> FirstPacket:
@@ -49,15 +63,6 @@ def measure(switch: str, taps: int) -> FirstPacket:
         by_agent = _by_agent(lab, taps)
     with temporary_lab(switch) as lab:
         return FirstPacket(switch, lab.datapath, platform.release(), by_agent, _by_hand(lab, taps))
-
-
-@contextmanager
-def temporary_lab(switch: str, hosts: int = 2) -> Iterator[Lab]:
-    with (
-        tempfile.TemporaryDirectory(prefix="quantum-bench-", dir=ON_DISK) as folder,
-        Lab.up(Path(folder) / "lab", hosts=hosts, switch=switch) as lab,
-    ):
-        yield lab
 
 
 def _by_agent(lab: Lab, taps: int) -> Timing:

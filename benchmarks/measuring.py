@@ -2,8 +2,10 @@
 
 import math
 import os
+import platform
 import re
 import statistics
+import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,6 +14,8 @@ from typing import NamedTuple, Self
 
 # Not /tmp, which is often in memory, where a durable commit would cost nothing.
 ON_DISK = "/var/tmp"
+CHECKOUT = Path(__file__).parent.parent
+CACHE = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "quantum"
 
 
 class BenchError(Exception):
@@ -28,6 +32,31 @@ class Timing(NamedTuple):
         millis = sorted(each * 1000 for each in seconds)
         p99 = millis[math.ceil(len(millis) * 0.99) - 1]
         return cls(len(millis), statistics.median(millis), p99)
+
+
+def describe_machine() -> str:
+    """The machine as it is before a run."""
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"{memory:.0f} GiB; {system}, Linux {platform.release()}, "
+        f"Python {platform.python_version()}.\n"
+        f"A 4 KiB write reaches the disk in {_disk_sync().median_ms:.2f} ms. "
+        f"Load average at the start: {os.getloadavg()[0]:.1f}."
+    )
+
+
+def _disk_sync() -> Timing:
+    seconds = []
+    with tempfile.NamedTemporaryFile(dir=ON_DISK) as file:
+        for _ in range(50):
+            began = time.perf_counter()
+            os.pwrite(file.fileno(), bytes(4096), 0)
+            os.fdatasync(file.fileno())
+            seconds.append(time.perf_counter() - began)
+    return Timing.of(seconds)
 
 
 def cpu_seconds(roots: Iterable[int]) -> float:

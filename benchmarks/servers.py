@@ -4,16 +4,27 @@ import os
 import subprocess
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks.api import Server
 from benchmarks.measuring import ON_DISK, BenchError
 from tests.support.postgres import Postgres
 from tests.support.quotas import roomy
 
 PEER_SCRIPT = Path(__file__).with_name("peer-neutron.sh")
+
+
+class Server(NamedTuple):
+    url: str
+    headers: Mapping[str, str]  # What makes a caller its admin.
+    api_pid: int
+    database_pid: int | None = None
+
+    @property
+    def pids(self) -> list[int]:
+        return [pid for pid in (self.api_pid, self.database_pid) if pid]
 
 
 @contextmanager

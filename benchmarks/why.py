@@ -8,25 +8,27 @@ import platform
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from signal import SIGKILL
 
+import click
 import msgspec
 
-from benchmarks.measuring import ON_DISK, BenchError
+from benchmarks.labs import OnSwitch, on_each_switch, temporary_lab
+from benchmarks.measuring import BenchError
+from benchmarks.report import Report, Table, Verdict, number
 from quantum.lab.cloud import Lab
 from quantum.lab.places import Place
 from quantum.model.diagnosis import Step
 
+TARGET_SECONDS = 5
+OPTIONS: list[click.Option] = []
 
-class Answers(msgspec.Struct, frozen=True):
-    switch: str
-    datapath: str | None
-    kernel: str
+
+class Answers(OnSwitch, frozen=True):
     seconds: dict[str, float]
     """By what was broken."""
 
@@ -35,11 +37,20 @@ class _Printed(msgspec.Struct):
     steps: list[Step]
 
 
+def run() -> Report:
+    runs = on_each_switch(Answers, "Timing quantum why")
+    verdicts = []
+    for each in runs:
+        worst, target = max(each.seconds.values()), f"within {TARGET_SECONDS} s, longest"
+        what = f"quantum why, {each.label}"
+        verdicts.append(Verdict(what, target, f"{worst:.2f} s", worst <= TARGET_SECONDS))
+    rows = [[fault, *(number(each.seconds[fault]) for each in runs)] for fault in runs[0].seconds]
+    header = ["What is broken", *(each.label for each in runs)]
+    return Report(verdicts, [Table("From the command's start to its end, in s.", header, rows)])
+
+
 def measure(switch: str) -> Answers:
-    with (
-        tempfile.TemporaryDirectory(prefix="quantum-bench-", dir=ON_DISK) as folder,
-        Lab.up(Path(folder) / "lab", switch=switch) as lab,
-    ):
+    with temporary_lab(switch) as lab:
         seconds = dict(_break_and_ask(lab))
     return Answers(switch, lab.datapath, platform.release(), seconds)
 
