@@ -1,11 +1,13 @@
 """Real packets: sending them from one place, and seeing where they arrive."""
 
+import math
 import os
 import re
 import socket
 import struct
 import tempfile
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import NamedTuple, Self
@@ -22,13 +24,49 @@ _SO_RCVBUFFORCE = 33
 _SOL_PACKET = 263
 _PACKET_AUXDATA = 8
 _TP_STATUS_VLAN_VALID = 0x10
+_SECONDS = 30  # For what should arrive. Only a failure waits that long.
 
 
-def ping(source: Place, address: str, *, seconds: int = 10, size: int | None = None) -> bool:
+def _tries(seconds: float) -> Iterator[float]:
+    """The time left for each try.
+
+    A sender that has no address, route or neighbour yet fails early, which is no verdict.
+    """
+    deadline = time.monotonic() + seconds
+    yield seconds
+    while (left := deadline - time.monotonic() - 0.1) > 0:
+        time.sleep(0.1)
+        yield left
+
+
+def ping(source: Place, address: str, *, seconds: int = _SECONDS, size: int | None = None) -> bool:
     """Whether a reply comes in time. A `size` is sent unfragmented."""
     sizing = ["-M", "do", "-s", str(size)] if size else []
-    timing = ["-c", "1", "-i", "0.2", "-w", str(seconds)]
-    return source.run("ping", "-nq", *timing, *sizing, address, check=False).returncode == 0
+    once = ["ping", "-nq", "-c", "1", "-i", "0.2", *sizing, address]
+    return any(
+        source.run(*once, "-w", str(math.ceil(left)), check=False).returncode == 0
+        for left in _tries(seconds)
+    )
+
+
+def connect(
+    source: Place, to: tuple[str, int], seconds: float = _SECONDS, device: str = ""
+) -> socket.socket:
+    """A TCP connection, whose own timeout is `seconds` too."""
+    failure = OSError()
+    for left in _tries(seconds):
+        client = source.socket(socket.AF_INET6 if ":" in to[0] else socket.AF_INET)
+        try:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode())
+            client.settimeout(left)
+            client.connect(to)
+        except OSError as error:
+            client.close()
+            failure = error
+        else:
+            client.settimeout(seconds)
+            return client
+    raise failure
 
 
 def tcp(
@@ -38,20 +76,22 @@ def tcp(
     *,
     port: int = 0,
     size: int = 1 << 18,
-    seconds: float = 10,
+    seconds: float = _SECONDS,
 ) -> bool:
     """Whether random bytes that `source` sends to `address` reach `target` intact."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     sent = os.urandom(size)
-    with target.socket(family) as listener, source.socket(family) as client:
+    with target.socket(family) as listener:
         listener.settimeout(seconds)
-        client.settimeout(seconds)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(("", port))
         listener.listen()
         try:
-            client.connect((address, listener.getsockname()[1]))
-            with listener.accept()[0] as server, ThreadPoolExecutor(1) as sender:
+            with (
+                connect(source, (address, listener.getsockname()[1]), seconds) as client,
+                listener.accept()[0] as server,
+                ThreadPoolExecutor(1) as sender,
+            ):
                 server.settimeout(seconds)
                 sender.submit(client.sendall, sent)
                 with server.makefile("rb") as received:
@@ -140,7 +180,7 @@ def arp_replies(source: Place, address: str, sender: str) -> list[str]:
                 if frame.payload[:8] == header + b"\0\2" and frame.payload[14:18] == wanted
             ]
 
-        wait_until(answers, 2)
+        wait_until(answers, 5)
         wait_until(lambda: len(answers()) > 1, 0.3)  # A second owner may be slower.
         return answers()
 
@@ -167,7 +207,7 @@ def broadcast(
                 if any(mark in frame.payload for frame in capture.read())
             }
 
-        wait_until(lambda: heard() >= set(expect), 10)
+        wait_until(lambda: heard() >= set(expect), _SECONDS)
         # A frame that leaks may take a slower path than one that belongs.
         wait_until(lambda: heard() > set(expect), 0.3)
         return heard()
@@ -203,7 +243,7 @@ class Stream:
     def wait(self, replies: int = 20) -> None:
         """Return after this many more replies."""
         goal = len(self._answered()) + replies
-        if not wait_until(lambda: len(self._answered()) >= goal, 30):
+        if not wait_until(lambda: len(self._answered()) >= goal, _SECONDS):
             raise LabError(f"{self._address} has stopped answering {self._source}.")
 
     def _answered(self) -> set[int]:

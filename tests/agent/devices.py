@@ -103,7 +103,7 @@ def apart(one, *others):
 
 def parted(one, *others):
     """Whether they come apart. Open vSwitch takes a moment to drop the paths that it has cached."""
-    return wait_until(lambda: apart(one, *others), 2)
+    return wait_until(lambda: apart(one, *others), 20)
 
 
 def links(host):

@@ -240,6 +240,8 @@ def test_the_mtu_is_passed_on_and_one_above_the_uplinks_is_reported(lab, host, n
     small = tap(host, tap_name(port["id"]))
     for port_id in (a.port_id, b.port_id, port["id"]):
         lab.wait_for_port(port_id, "ACTIVE")
+    for guest in (a, b):
+        guest.eth0.wait(30)
     assert ping(a, b.address, size=8972)
     sized = [small.name, a.device, *([a.vif.bridge] if lab.switch == "linuxbridge" else [])]
     assert {links(host)[name]["mtu"] for name in sized} == {9000}

@@ -7,11 +7,9 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from quantum.lab import linux
+from quantum.lab import linux, probes
 from quantum.lab.machines import METADATA_ADDRESS
-from quantum.lab.probes import ping
 from quantum.lab.processes import wait_until
-from tests.support.waiting import wait_for
 
 MODES = {
     "distributed": {"distributed": True},
@@ -45,7 +43,7 @@ def float_to(lab, port_id, floating=None, **fields):
 
 def wait_for_status(lab, kind, resource, status):
     now = partial(lab.api.get, kind, resource["id"])
-    assert wait_until(lambda: now()["status"] == status, 20), now()
+    assert wait_until(lambda: now()["status"] == status, 30), now()
     return now()
 
 
@@ -84,17 +82,14 @@ def inside(host, namespace, *command):
 
 def connect(stack, source, target, address, device=""):
     """Both ends of a TCP connection from `source` to `address`, which must lead to `target`."""
-    family = _family(address)
-    client = stack.enter_context(source.socket(family))
-    with target.socket(family) as listener:
+    with target.socket(_family(address)) as listener:
         listener.bind(("", 0))
         listener.listen()
-        listener.settimeout(10)
-        client.settimeout(10)
-        client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode())
-        client.connect((address, listener.getsockname()[1]))
+        listener.settimeout(30)
+        to = address, listener.getsockname()[1]
+        client = stack.enter_context(probes.connect(source, to, device=device))
         server = stack.enter_context(listener.accept()[0])
-    server.settimeout(10)
+    server.settimeout(30)
     return client, server
 
 
@@ -140,16 +135,9 @@ def arrives(source, target, address, *, posing_as=None, seconds=0.2):
         return heard[0] if heard else None
 
 
-def reaches(source, address):
-    """It waits, as a route that is on its way makes `ping` give up at once."""
-    return wait_for(lambda: ping(source, address, seconds=1), f"{source} to reach {address}", 20)
-
-
 def instance_id(guest):
     """Who the metadata service says that it is."""
-    with guest.socket() as line:
-        line.settimeout(10)
-        line.connect((METADATA_ADDRESS, 80))
+    with probes.connect(guest, (METADATA_ADDRESS, 80)) as line:
         line.sendall(b"GET /openstack/latest/meta_data.json HTTP/1.0\r\n\r\n")
         with line.makefile("rb") as answer:
             head, _, body = answer.read().partition(b"\r\n\r\n")

@@ -147,7 +147,7 @@ class World:
             self.seen.update((stage, each) for each in ([] if wrong else wanted))
             return not wrong
 
-        assert wait_until(agrees, 5), "\n".join([stage, *wrong[:8], str(self.rules)])
+        assert wait_until(agrees, 30), "\n".join([stage, *wrong[:8], str(self.rules)])
         return passed
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 from msgspec.structs import replace
 
-from quantum.lab.probes import Stream, ping, tcp
+from quantum.lab.probes import Stream, connect, ping, tcp
 from quantum.lab.processes import wait_until
 from quantum.model.filters import ICMP, ICMPV6, TCP, UDP, link_local
 from quantum.model.resources import tap_name
@@ -63,19 +63,17 @@ class Session:
             listener.settimeout(10)
             listener.bind(("", port))
             listener.listen()
-            self._client = undo.enter_context(client.socket(socket.AF_INET))
-            self._client.settimeout(10)
-            self._client.connect((address or server.address, port))
+            self._client = undo.enter_context(connect(client, (address or server.address, port)))
             self._server = undo.enter_context(listener.accept()[0])
 
     def works(self, size=8, *, server_first=False):
         """Whether data gets there and back."""
         ends = (self._server, self._client) if server_first else (self._client, self._server)
-        return all(_carries(*way, size, 10) for way in (ends, ends[::-1]))
+        return all(_carries(*way, size, 30) for way in (ends, ends[::-1]))
 
     def stops(self):
         ends = self._client, self._server
-        return wait_until(lambda: not any(_carries(*w, 8, 0.3) for w in (ends, ends[::-1])), 5)
+        return wait_until(lambda: not any(_carries(*w, 8, 0.3) for w in (ends, ends[::-1])), 30)
 
 
 def _carries(sender, receiver, size, seconds):

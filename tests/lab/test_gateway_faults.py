@@ -18,7 +18,6 @@ from tests.lab.gateways import (
     float_to,
     inside,
     namespaces,
-    reaches,
     seen_as,
     wait_for_status,
 )
@@ -32,7 +31,7 @@ def test_each_host_stands_alone_and_a_guest_takes_its_floating_ip_along(each_lab
     gateways.router(lab, front, back)
     web, db, doomed = lab.guest(front, host1), lab.guest(back, host3), lab.guest(front, host2)
     floating = float_to(lab, web.port_id)["floating_ip_address"]
-    assert reaches(doomed, outside.beyond)
+    assert ping(doomed, outside.beyond)
 
     paths = [(outside, floating), (db, outside.beyond), (db, web.address)]
     with ExitStack() as stack:
@@ -54,7 +53,7 @@ def test_each_host_stands_alone_and_a_guest_takes_its_floating_ip_along(each_lab
         def speak_before_activating(method, path, *arguments, **options):
             """From its new host's address, the guest would have its session reset."""
             if path.endswith("/activate"):
-                assert reaches(web, "10.1.0.1")
+                assert ping(web, "10.1.0.1")
                 session[1].send(b"?")
                 assert arrives(web, outside, outside.beyond) is None
             return request(method, path, *arguments, **options)
@@ -256,7 +255,7 @@ def test_damage_is_mended_and_nothing_is_left_behind(each_lab):
 
     host.run("ip", "netns", "del", names[-1])
     wait_for(lambda: repairs().count(names[-1]) == 2, "the edge to be made again")
-    assert all(reaches(guest, outside.beyond) for guest in guests)
+    assert all(ping(guest, outside.beyond) for guest in guests)
 
     inside(host, names[0], "nft", "flush", "ruleset")
     for guest in guests:
@@ -287,7 +286,7 @@ def test_a_guest_with_two_nics_outlives_either_gateway(each_lab):
     spare.start()
     preferred.stop()
     assert arrives(guest, outside, outside.beyond) is None
-    assert reaches(guest, "10.1.0.1")
+    assert ping(guest, "10.1.0.1")
     assert seen_as(guest, outside, outside.beyond, "eth0") == floating[0]
 
 
@@ -306,12 +305,12 @@ def test_a_single_router_survives_a_reboot_and_moves_when_its_host_dies(new_lab)
 
     lab.server.daemon.stop(SIGKILL)
     first.reboot()
-    assert reaches(outside, floating)
+    assert ping(outside, floating)
 
     first.stop()
     lab.server.start()
     wait_for(lambda: hosts_of(lab, router), "the router to move")
-    assert reaches(outside, floating)
+    assert ping(outside, floating)
 
     first.start()
     wait_for(lambda: not [*first.state_dir.glob("gateways/*")], "the old host to let go")

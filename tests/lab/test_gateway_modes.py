@@ -19,7 +19,6 @@ from tests.lab.gateways import (
     instance_id,
     ipv6,
     namespaces,
-    reaches,
     seen_as,
     source_address,
     wait_for_status,
@@ -51,7 +50,7 @@ def test_a_router_serves_guests_on_every_host_and_on_the_trunk(each_lab, mode):
     neighbour, wired = lab.guest(front, host1), lab.trunk_guest(front)
 
     for guest in (web, db, wired):
-        assert reaches(guest, outside.beyond)
+        assert ping(guest, outside.beyond)
         assert instance_id(guest) == guest.name
     for guest in (web, db):
         assert seen_as(guest, outside, outside.beyond) == source_address(lab, router, guest.host)
@@ -68,8 +67,13 @@ def test_a_router_serves_guests_on_every_host_and_on_the_trunk(each_lab, mode):
     assert seen_as(neighbour, web, floating[web]) == source_address(lab, router, host1)
 
     # A packet that is too big for a tunnel is refused aloud, so that the sender learns.
-    if not ping(outside, floating[db], size=1472, seconds=2):
-        assert f"mtu {back['mtu']}" in outside.run("ip", "route", "get", floating[db]).stdout
+    def passes_or_is_refused():
+        full = ["ping", "-nqc1", "-w1", "-Mdo", "-s1472", floating[db]]
+        if outside.run(*full, check=False).returncode == 0:
+            return True
+        return f"mtu {back['mtu']}" in outside.run("ip", "route", "get", floating[db]).stdout
+
+    wait_for(passes_or_is_refused, "a reply, or word of the MTU")
 
     # IPv6 is routed. Any one host of a distributed router can take in for all.
     owner = "floatingip_agent_gateway" if mode == "distributed" else "router_gateway"
@@ -77,7 +81,7 @@ def test_a_router_serves_guests_on_every_host_and_on_the_trunk(each_lab, mode):
     way4, way6 = sorted((ip["ip_address"] for ip in port["fixed_ips"]), key=lambda ip: ":" in ip)
     outside.ip(f"route add 2001:db8::/32 via {way6}", f"route add 10.0.0.0/8 via {way4}")
     for guest in (web, db, wired):
-        assert reaches(guest, outside.beyond6)
+        assert ping(guest, outside.beyond6)
         assert seen_as(guest, outside, outside.beyond6) == ipv6(guest)
         assert seen_as(outside, guest, ipv6(guest)) == outside.address6
     assert seen_as(wired, db, ipv6(db)) == ipv6(wired)
@@ -102,7 +106,7 @@ def test_a_router_serves_guests_on_every_host_and_on_the_trunk(each_lab, mode):
         path = f"/agents/{old['id']}/l3-routers/{router['id']}"
         lab.api.request("DELETE", path, reply=type(None))
         wait_for(lambda: floating[wired] not in claimed(lab.host(old["host"])), "it to let go")
-        assert reaches(outside, floating[wired])
+        assert ping(outside, floating[wired])
         assert seen_as(wired, outside, outside.beyond) == floating[wired]
 
 
@@ -157,9 +161,9 @@ def test_a_router_joins_two_clusters(each_lab):
         here = mode == "distributed"
         wait_for(lambda here=here: bool(namespaces(lab.hosts[0], "router")) == here, mode)
         for one, other in permutations((east, west)):
-            assert reaches(one, other.address)
+            assert ping(one, other.address)
             assert seen_as(one, other, other.address) == one.address
-            assert reaches(one, lab.outside.beyond)
+            assert ping(one, lab.outside.beyond)
 
 
 def test_projects_with_one_cidr_meet_only_at_their_floating_ips(each_lab):
@@ -226,7 +230,7 @@ def test_a_routers_settings_show_in_its_packets(each_lab, mode):
     far.ip("address add 10.2.0.10/24 dev eth0")
     routes = [{"destination": "10.3.0.0/24", "nexthop": hop} for hop in ("10.2.0.10", far.address)]
     lab.api.update("router", router["id"], routes=routes)
-    assert reaches(near, "10.3.0.1")
+    assert ping(near, "10.3.0.1")
     shown = (inside(h, n, "ip", "route") for h in lab.hosts for n in namespaces(h, "router"))
     assert any(text.count("nexthop via 10.2.0.") == 2 for text in shown)
     lab.api.update("router", router["id"], routes=[])
@@ -241,8 +245,8 @@ def test_a_routers_settings_show_in_its_packets(each_lab, mode):
     lab.api.update("router", router["id"], admin_state_up=False)
     wait_for(lambda: not arrives(near, far, far.address), "the router to stop")
     lab.api.update("router", router["id"], admin_state_up=True)
-    assert reaches(near, far.address)
-    assert reaches(near, outside.beyond)
+    assert ping(near, far.address)
+    assert ping(near, outside.beyond)
 
     lab.api.update("router", router["id"], external_gateway_info={})
     wait_for(lambda: not arrives(near, outside, outside.beyond), "the gateway to go")

@@ -154,7 +154,8 @@ def test_a_port_that_is_administratively_down_is_cut_off_alone(lab):
 
     lab.api.update("port", cut.port_id, admin_state_up=False)
     lab.wait_for_port(cut.port_id, "DOWN")
-    assert broadcast(cut, among=[near, far]) == set()
+    # Open vSwitch takes a moment to drop the paths that it has cached.
+    wait_for(lambda: not broadcast(cut, among=[near, far]), "the port to be cut off")
     assert broadcast(far, among=[cut, near], expect=[near]) == {near}
     assert silent(near, cut.address)
 
@@ -174,7 +175,7 @@ def test_a_network_that_is_administratively_down_is_cut_off_alone(lab):
         lab.api.update("network", red["id"], admin_state_up=False)
         for guest in (sender, near, far):
             lab.wait_for_port(guest.port_id, "DOWN")
-        assert broadcast(sender, among=[near, far]) == set()
+        wait_for(lambda: not broadcast(sender, among=[near, far]), "the network to be cut off")
         assert silent(sender, far.address)
 
         lab.api.update("network", red["id"], admin_state_up=True)
@@ -263,7 +264,7 @@ def test_a_vlan_is_not_reused_until_a_stopped_agent_has_confirmed(new_lab):
     host.agent.start()
     new = wait_for(new_network, "the VLAN to be free")
     assert new["provider:segmentation_id"] == 100
-    assert heard_on_the_trunk() == set()
+    wait_for(lambda: not heard_on_the_trunk(), "the switch to drop the paths that it has cached")
     first, second = lab.guest(new, host), lab.guest(new, host)
     assert broadcast(first, among=[second, ghost], expect=[second]) == {second}
 

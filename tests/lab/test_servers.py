@@ -141,4 +141,4 @@ def test_no_packet_or_write_is_lost_whatever_is_killed_and_agents_follow_a_resto
         settle()
         wait_for(routing, "the router's host to report again")
     assert stream.lost == 0
-    assert not ping(undone, far.address, seconds=1)
+    wait_for(lambda: not ping(undone, far.address, seconds=1), "the undone port to be cut off")

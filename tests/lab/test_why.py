@@ -367,7 +367,7 @@ def test_a_healthy_path_is_clear_in_every_gateway_mode(why, undo):
     floating = gateways.float_to(lab, web.port_id, **OWNED)["floating_ip_address"]
     for mode, fields in gateways.MODES.items():
         api.update("router", router["id"], {"ha": False, **fields})
-        assert gateways.reaches(lab.outside, floating)
+        assert ping(lab.outside, floating)
         assert f"({mode}) is running" in str(why.clear("web", tcp=22))
         why.clear("web", "db", 22)
         why.clear(gateways.ipv6(web), "db", 22)
