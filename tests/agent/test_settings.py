@@ -1,4 +1,5 @@
 import re
+import socket
 from pathlib import Path
 
 import msgspec
@@ -53,3 +54,8 @@ def test_the_sample_shows_every_setting():
         Config(text).section(section, kind)
         for field in msgspec.structs.fields(kind):
             assert f"\n{field.name} =" in text
+
+
+def test_the_host_is_the_machines_name_unless_it_is_set():
+    named = [Config(GOOD + more).section("agent", AgentSettings).host for more in ("", "host = a")]
+    assert named == [socket.gethostname(), "a"]

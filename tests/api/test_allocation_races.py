@@ -64,8 +64,16 @@ def history(database, project):
 def test_one_server_on_sqlite_builds_one(tmp_path):
     with Cloud(tmp_path) as cloud, closing(sqlite3.connect(tmp_path / "quantum.db")) as database:
         make_public(cloud.api)
-        assert len(race([cloud.api.url], cloud.admin_token, ["blue"])) == 1
+        listed = set()
+        with ThreadPoolExecutor(1) as pool:
+            racing = pool.submit(race, [cloud.api.url], cloud.admin_token, ["blue"])
+            while not racing.done():
+                listed |= {each["id"] for each in cloud.api.list("network", project_id="blue")}
+        (built,) = racing.result()
+        assert listed <= {built}
         assert history(database, "blue") == ONE_OF_EACH
+        vlans = [each["provider:segmentation_id"] for each in cloud.api.list("network")]
+        assert sorted([*vlans, cloud.network()["provider:segmentation_id"]]) == [100, 101, 102]
 
 
 class Three:

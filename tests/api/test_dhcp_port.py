@@ -1,5 +1,8 @@
 """What the server does for DHCP: its port, its network host, peers and leases."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 
 from quantum.core import leases
@@ -67,10 +70,34 @@ def test_the_port_follows_the_subnets_and_goes_with_them(cloud):
     cloud.api.update("subnet", first, enable_dhcp=False)
     (told,) = host.catch_up().networks
     assert [fixed.subnet_id for fixed in told.dhcp.fixed_ips] == [second]
+    (before,) = host.state.ports.values()
     cloud.api.delete("subnet", second)
     host.catch_up()
     assert (dhcp_ports(cloud, network), host.state.networks, host.state.peers) == ([], {}, {})
     assert len(host.state.releases) == 1
+
+    linux_host(cloud, "net1", network_host=True)  # An agent that has not yet heard.
+    report(cloud, "net1", ports=said(before, True))
+    assert (dhcp_ports(cloud, network), serves(cloud, "net1")) == ([], [])
+
+
+def test_a_guest_that_races_it_for_an_address_never_shares_one(common):
+    linux_host(common, "host1")
+    pools = [{"start": "10.0.0.2", "end": "10.0.0.5"}]
+    for _ in range(5):
+        network = common.network("10.0.0.0/24", subnet={"allocation_pools": pools})
+        on, last = {"network_id": network["id"]}, {"fixed_ips": [{"ip_address": "10.0.0.5"}]}
+        bodies = [{"port": on | {"binding:host_id": "host1"}}, {"port": on | last}]
+        with ThreadPoolExecutor() as pool:
+            bound, rival = pool.map(partial(common.http, "POST", "/v2.0/ports"), bodies)
+        assert bound.status == 201
+        assert rival.status == 201 or rival.error == (409, "IpAddressAlreadyAllocated")
+        (own,) = dhcp_ports(common, network)
+        assert addresses(own) == ["10.0.0.4" if rival.status == 201 else "10.0.0.5"]
+        filling = [common.http("POST", "/v2.0/ports", {"port": on}).status for _ in range(3)]
+        assert filling[-1] == 409
+        held = [address for port in common.api.list("port", on) for address in addresses(port)]
+        assert sorted(held) == [f"10.0.0.{n}" for n in range(2, 6)]
 
 
 def test_the_port_makes_way_for_the_gateway(cloud):

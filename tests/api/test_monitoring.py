@@ -139,6 +139,7 @@ def test_every_server_says_what_is_left(common, scrape, tmp_path):
     before, off = scrape(), {"enable_dhcp": False}
     shared = common.network("192.0.2.0/28", "2001:db8::/64", subnet=off, shared=True)
     common.port(shared)
+    common.port(shared, fixed_ips=[{"ip_address": "192.0.2.1"}])  # It is in no pool.
     common.port(common.network("10.0.0.0/30", subnet=off))
     with Cloud(tmp_path / "second", same_store(common, common.config)) as second:
         for found in (scrape(), Scrape(second.api.url, common.monitor)):

@@ -120,8 +120,10 @@ def test_a_freed_address_goes_to_the_back_of_the_queue(common):
 
 def test_a_hundred_cycles_leak_no_address(common):
     network = common.network("10.0.0.0/29")
+    common.host("silent")  # It never confirms that a port has gone.
     for _ in range(100):
-        common.api.delete("port", common.port(network)["id"])
+        port = common.port(network, "silent")
+        assert common.http("DELETE", f"/v2.0/ports/{port['id']}").status == 204
     body = {"ports": [{"network_id": network["id"]}] * 6}
     assert common.http("POST", "/v2.0/ports", body).status == 409
     assert common.http("POST", "/v2.0/ports", {"ports": body["ports"][:5]}).status == 201

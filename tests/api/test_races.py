@@ -70,6 +70,22 @@ def test_a_small_pool_has_just_as_many_winners_as_addresses(apis, room):
     network_id = with_subnet(apis[0], allocation_pools=pools)
     made = race(apis, 20, lambda api, _: api.create("port", network_id=network_id))
     assert outcomes(made) == {"made": room, "IpAddressGenerationFailure": 20 - room}
+    assert len({addresses(port)[0] for port in made if isinstance(port, dict)}) == room
+
+
+def test_a_port_that_races_its_subnet_is_answered_as_it_is_stored(apis):
+    networks = [apis[0].create("network")["id"] for _ in range(10)]
+
+    def step(api, number):
+        on = {"network_id": networks[number // 2]}
+        if number % 2:
+            return api.create("subnet", on, cidr="10.0.0.0/24", ip_version=4)
+        return api.create("port", on)
+
+    made = race(apis, 20, step)
+    assert outcomes(made) == {"made": 20}
+    for port in made[::2]:
+        assert (apis[1].get("port", port["id"]), port["ip_allocation"]) == (port, "immediate")
 
 
 @pytest.mark.parametrize(

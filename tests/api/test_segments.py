@@ -142,6 +142,7 @@ def test_an_address_ties_a_port_to_its_segment(racks):
     with pytest.raises(HostNotCompatibleWithFixedIps):
         racks.port(network, "host1", fixed_ips=two)
     port = racks.port(network, fixed_ips=two)
+    assert (port["ip_allocation"], addresses(port)) == ("immediate", ["10.0.2.2"])
     assert racks.api.vif(port["id"]).segment.physical_network == "rack2"
     port = racks.api.update("port", port["id"], {"binding:host_id": "host2"})
     for change in ({"binding:host_id": "host1"}, {"fixed_ips": one}):

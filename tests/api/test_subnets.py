@@ -49,6 +49,9 @@ def test_host_bits_are_dropped(common):
     subnet = make(common, "10.1.5.9/20")
     assert subnet["cidr"] == "10.1.0.0/20"
     assert subnet in common.api.list("subnet", cidr="10.1.0.0/20")
+    below = {"network_id": subnet["network_id"], "ip_version": 4, "cidr": "10.1.0.0/24"}
+    with pytest.raises(InvalidInput, match="overlaps"):
+        common.api.create("subnet", below)
 
 
 def test_routes_and_name_servers_keep_their_order_and_can_be_cleared(common):
@@ -88,8 +91,8 @@ def test_new_pools_take_effect_and_spare_what_is_allocated(common):
 def test_only_a_guests_port_blocks_deletion(common):
     network = common.network("10.0.0.0/24")
     service, guest = common.port(network, device_owner="network:dhcp"), common.port(network)
-    with pytest.raises(SubnetInUse, match=guest["id"]):
-        common.api.delete("subnet", network["subnets"][0])
+    refused = common.http("DELETE", f"/v2.0/subnets/{network['subnets'][0]}")
+    assert (refused.error, guest["id"] in refused.message) == ((409, "SubnetInUse"), True)
     common.api.update("port", guest["id"], fixed_ips=[])
     common.api.delete("subnet", network["subnets"][0])
     assert common.api.get("network", network["id"])["subnets"] == []

@@ -28,8 +28,8 @@ def test_ids_go_in_order_across_a_restart_until_none_is_left(cloud):
     assert [cloud.network(**{VLAN: 101})[VLAN], cloud.network()[VLAN]] == [101, 100]
     cloud.restart()
     assert cloud.network()[VLAN] == 102
-    with pytest.raises(NoNetworkAvailable, match="vlan_ranges"):
-        cloud.network()
+    refused = cloud.http("POST", "/v2.0/networks", {"network": {}})
+    assert (refused.error, "vlan_ranges" in refused.message) == ((503, "NoNetworkAvailable"), True)
 
 
 def test_a_range_edit_strands_nothing(cloud):
