@@ -87,7 +87,7 @@ class Client:
     def delete(self, kind: str, id: str, /) -> None:
         self.request("DELETE", _path(kind, id), reply=object)
 
-    def vif(self, port_id: str, host: str = "") -> Vif:
+    def vif(self, port_id: str, *, host: str = "") -> Vif:
         """What a VIF driver needs to plug a port: on its own host, or on one that it moves to."""
         query = {"host": host} if host else None
         return self._unwrapped("vif", "GET", f"{_path('port', port_id)}/vif", None, Vif, query)
@@ -96,6 +96,7 @@ class Client:
         self,
         port_id: str,
         what: Literal["address", "ready", "active"],
+        *,
         host: str = "",
         timeout: float = 60,
     ) -> None:

@@ -1,6 +1,32 @@
-"""Each error once. An API error's class name is its Neutron type, and `status` its HTTP status."""
+"""Each error once. An API error's class name is its Neutron type, and `status` its HTTP status.
+
+Only the classes in `__all__` are public. Others tell the rest apart by `ApiError.type`.
+"""
 
 from typing import ClassVar
+
+__all__ = [
+    "ApiError",
+    "BadRequest",
+    "BindingFailed",
+    "ConfigError",
+    "Conflict",
+    "Forbidden",
+    "GatewayTimeout",
+    "HTTPUnauthorized",
+    "HostNotFound",
+    "InvalidInput",
+    "LoadError",
+    "NoNetworkAvailable",
+    "NotFound",
+    "PlugError",
+    "PlugUncertain",
+    "QuantumError",
+    "ServiceUnavailable",
+    "Unreachable",
+]
+
+_BY_TYPE: dict[str, type["ApiError"]] = {}
 
 
 class QuantumError(Exception):
@@ -35,20 +61,23 @@ class ApiError(QuantumError):
     """An error that the API answers with, and that the client raises again on its side."""
 
     status: ClassVar[int] = 500
-    _by_type: ClassVar[dict[str, type["ApiError"]]] = {}
+    type: ClassVar[str] = "ApiError"
+    """Its name on the wire. A subclass's is its own name."""
+    _internal: ClassVar = ("from_reply",)
 
     def __init_subclass__(cls) -> None:
-        cls._by_type.setdefault(cls.__name__, cls)
+        cls.type = cls.__name__
+        _BY_TYPE.setdefault(cls.type, cls)
 
-    @classmethod
-    def from_reply(cls, status: int, kind: str, message: str) -> "ApiError":
-        """The named error or, if this program does not know it, a new one of the same family."""
-        known = cls._by_type.get(kind)
+    @staticmethod
+    def from_reply(status: int, kind: str, message: str) -> "ApiError":
+        """The named error or, if it is not known here, one of its family with that `type`."""
+        known = _BY_TYPE.get(kind)
         if known and known.status == status:
             return known(message)
-        family = next((c for c in cls.__subclasses__() if c.status == status), cls)
+        family = next((c for c in ApiError.__subclasses__() if c.status == status), ApiError)
         error = family(message)
-        vars(error)["status"] = status
+        vars(error).update(status=status, type=kind or family.type)
         return error
 
 
@@ -269,9 +298,6 @@ class SegmentNotFound(NotFound): ...
 
 
 class SubnetPoolNotFound(NotFound): ...
-
-
-class ClusterNotFound(NotFound): ...
 
 
 class WebhookNotFound(NotFound): ...

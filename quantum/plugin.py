@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
@@ -53,17 +54,14 @@ class Transaction(Protocol):
         Of any number of racing requests, one builds it and the rest wait.
         """
 
-    def create_network(self, project_id: str, fields: Mapping[str, Any]) -> Network:
-        """As `POST /v2.0/networks` with these fields, served by this plugin unless they say."""
-
-    def create_subnet(self, project_id: str, fields: Mapping[str, Any]) -> Subnet:
-        """As `POST /v2.0/subnets` with these fields."""
-
     def find(self, kind: str, filters: Mapping[str, object]) -> Sequence[Mapping[str, Any]]:
         """As a `GET` of the list of a kind, such as "router", with these filters."""
 
     def create(self, kind: str, project_id: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:
-        """As a `POST` of any kind that a project owns. The answer is as the API shows it."""
+        """As a `POST` of any kind that a project owns. The answer is as the API shows it.
+
+        A network is served by this plugin, unless its fields name another.
+        """
 
     def update(self, kind: str, id: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:
         """As a `PUT`."""
@@ -97,13 +95,15 @@ class Call(Struct, frozen=True, kw_only=True):
     body: Any
 
 
-class Route(Struct, frozen=True):
+@dataclass(frozen=True)
+class Route:
     """The handler's result is sent as JSON, with 201 for a POST; None gives 204."""
 
     method: Literal["GET", "POST", "PUT", "DELETE"]
     path: str
     """Below /v2.0, such as `/racks/{name}`."""
     handler: Callable[[Transaction, Call], object]
+    _: KW_ONLY
     role: Literal["admin", "member", "reader"] = "admin"
     """The least role that may call it."""
     summary: str = ""
@@ -112,20 +112,20 @@ class Route(Struct, frozen=True):
     """The type of the body that the handler expects, such as a record's. None means no body."""
     reply: Any = Any
     """The type of the handler's result."""
-    query: Mapping[str, Any] = {}
-    """The type of each parameter."""
 
 
-class Extension(Struct, frozen=True):
+@dataclass(frozen=True)
+class Extension:
     """An entry of `/v2.0/extensions`, and the routes that it stands for."""
 
     alias: str
     name: str
     description: str
+    _: KW_ONLY
     routes: Sequence[Route] = ()
 
 
-class IdRange(Struct, frozen=True):
+class IdRange(Struct, frozen=True, kw_only=True):
     """Segmentation ids that a plugin chooses from. Both ends are included."""
 
     network_type: str
@@ -145,8 +145,6 @@ class Plugin(ABC):
     """A folder of Alembic revisions, if the plugin has tables of its own."""
     routed: ClassVar[bool] = False
     """If true, a network's segments are not joined, so each subnet must belong to one."""
-    has_own_range: ClassVar[bool] = False
-    """If true, `subnet_pool` gives a pool, so the auto-allocation defaults take no IPv4 range."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -231,9 +229,12 @@ class Plugin(ABC):
         own = [network for network in usable if network.project_id == project_id]
         return own or usable or [tx.auto_allocate(project_id)]
 
-    def subnet_pool(self, tx: Transaction) -> str:
-        """With `has_own_range`: the id of the pool for auto-allocated networks' IPv4 subnets."""
-        raise NotImplementedError
+    def subnet_pool(self, tx: Transaction) -> str | None:
+        """The id of the pool for auto-allocated networks' IPv4 subnets.
+
+        While the first plugin overrides this, the auto-allocation defaults take no IPv4 range.
+        """
+        return None
 
     def extensions(self) -> Sequence[Extension]:
         """What the plugin adds to the API."""

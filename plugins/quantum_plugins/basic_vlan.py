@@ -65,7 +65,11 @@ class BasicVlan(Plugin):
 
     def id_ranges(self) -> Sequence[IdRange]:
         ranges = self.settings.vlan_ranges
-        return [IdRange("vlan", name, ids[0], ids[-1]) for name, ids in ranges if ids]
+        return [
+            IdRange(network_type="vlan", physical_network=name, low=ids[0], high=ids[-1])
+            for name, ids in ranges
+            if ids
+        ]
 
     def default_mtu(self) -> int:
         return self.settings.mtu

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from msgspec.structs import replace
 
 from quantum import model
-from quantum.errors import ApiError, ConfigError, FlatNetworkInUse, InvalidInput, NoNetworkAvailable
+from quantum.errors import ApiError, ConfigError, InvalidInput, NoNetworkAvailable
 from quantum.model import Binding, Host, HostBridge, Network, Port, Segment
 from quantum.plugin import Plugin, SegmentRequest, Transaction
 
@@ -127,11 +127,11 @@ class FlatDhcp(Plugin):
         tx.lock("prepare")
         try:
             self._route(tx, self._guests(tx), self._public(tx))
-        except FlatNetworkInUse as error:
+        except ApiError as error:
+            if error.type != "FlatNetworkInUse":
+                raise ConfigError(f"Cannot set up [flat_dhcp]: {error}") from None
             # To stop here would keep the hosts from ever confirming the old network's removal.
             log.warning("[flat_dhcp] will be set up at a later start of the server. %s", error)
-        except ApiError as error:
-            raise ConfigError(f"Cannot set up [flat_dhcp]: {error}") from None
 
     def _bridges(self, network: Network) -> list[HostBridge]:
         return [*filter(None, map(self.host_bridge, network.segments))]

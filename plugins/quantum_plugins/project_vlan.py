@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from quantum.errors import ApiError, ConfigError, IllegalSubnetPoolPrefixUpdate
+from quantum.errors import ApiError, ConfigError
 from quantum.model import Host, Network
 from quantum.plugin import Transaction
 from quantum_plugins.basic_vlan import BasicVlan
@@ -35,7 +35,6 @@ class ProjectVlan(BasicVlan):
 
     settings: Settings
     section = "project_vlan"
-    has_own_range = True
 
     def choose_networks(self, tx: Transaction, project_id: str, host: Host) -> Sequence[Network]:
         own = (each for each in tx.networks(project_id) if each.project_id == project_id)
@@ -54,13 +53,13 @@ class ProjectVlan(BasicVlan):
             return
         try:
             tx.update("subnetpool", pool["id"], self._pool_fields())
-        except IllegalSubnetPoolPrefixUpdate:
+        except ApiError as error:
+            if error.type != "IllegalSubnetPoolPrefixUpdate":
+                raise ConfigError(f"Cannot set up [project_vlan]: {error}") from None
             raise ConfigError(
                 f"[project_vlan] fixed_range was {', '.join(pool['prefixes'])}, and can only grow. "
                 f"Put that back. To move it, delete the subnet pool {pool['id']} first."
             ) from None
-        except ApiError as error:
-            raise ConfigError(f"Cannot set up [project_vlan]: {error}") from None
 
     def _pool_fields(self) -> dict[str, Any]:
         length = 33 - self.settings.network_size.bit_length()

@@ -57,7 +57,10 @@ class Vxlan(Plugin):
     network_types = frozenset({"vxlan"})
 
     def id_ranges(self) -> Sequence[IdRange]:
-        return [IdRange("vxlan", None, low, high) for low, high in self.settings.vni_ranges]
+        return [
+            IdRange(network_type="vxlan", physical_network=None, low=low, high=high)
+            for low, high in self.settings.vni_ranges
+        ]
 
     def default_mtu(self) -> int:
         return self.settings.underlay_mtu - _OVERHEAD[self.settings.ip_version]

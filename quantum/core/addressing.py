@@ -71,7 +71,9 @@ def assign(ctx: Context, port: Port, wishes: Sequence[Wish] | None) -> tuple[Fix
         resolved = [(s, address or _own_choice(s, port)) for s, address in resolved]
     else:
         resolved = [(s, address) for s, address in resolved if not s.is_autoconfigured]
-    named = [FixedIp(subnet.id, address) for subnet, address in resolved if address]
+    named = [
+        FixedIp(subnet_id=subnet.id, ip_address=address) for subnet, address in resolved if address
+    ]
     if len(set(named)) < len(named):
         raise InvalidInput.because("fixed_ips names one address twice. Give it once")
     spare = [fixed for fixed in port.fixed_ips if fixed not in named]
@@ -80,7 +82,7 @@ def assign(ctx: Context, port: Port, wishes: Sequence[Wish] | None) -> tuple[Fix
         kept = None if address else next((f for f in spare if f.subnet_id == subnet.id), None)
         if kept:
             spare.remove(kept)
-        slots.append(FixedIp(subnet.id, address) if address else kept)
+        slots.append(FixedIp(subnet_id=subnet.id, ip_address=address) if address else kept)
 
     _give_back(ctx, spare, subnets)
     for fixed in named:  # Before any is picked, so that none of these can be.
@@ -111,7 +113,7 @@ def configures_itself(port: Port) -> bool:
 def take_spare(ctx: Context, subnet: Subnet) -> FixedIp | None:
     """The last free address of the pools, for a service that can do without one."""
     address = ipam.take_last(ctx.tx, subnet)
-    return FixedIp(subnet.id, address) if address else None
+    return FixedIp(subnet_id=subnet.id, ip_address=address) if address else None
 
 
 def release(ctx: Context, port: Port) -> None:
@@ -129,7 +131,9 @@ def derived(subnet: Subnet, mac_address: str) -> FixedIp:
     """The address that a guest makes from its MAC (modified EUI-64, RFC 4291)."""
     mac = bytes.fromhex(mac_address.replace(":", ""))
     interface_id = bytes([mac[0] ^ 2, mac[1], mac[2], 0xFF, 0xFE, *mac[3:]])
-    return FixedIp(subnet.id, str(ip_network(subnet.cidr)[int.from_bytes(interface_id)]))
+    return FixedIp(
+        subnet_id=subnet.id, ip_address=str(ip_network(subnet.cidr)[int.from_bytes(interface_id)])
+    )
 
 
 def check_underived(subnet: Subnet, address: str) -> None:
@@ -194,7 +198,7 @@ def _subnet_for(wish: Wish, subnets: dict[str, Subnet], port: Port) -> Subnet:
             "In fixed_ips, give one of its host addresses."
         )
     if address and subnet.is_autoconfigured:
-        fixed = FixedIp(subnet.id, address)
+        fixed = FixedIp(subnet_id=subnet.id, ip_address=address)
         if fixed == derived(subnet, port.mac_address):
             return subnet
         if not configures_itself(port):
@@ -215,7 +219,7 @@ def _fits(subnet: Subnet, address: str) -> bool:
 def _next(ctx: Context, choices: Sequence[Subnet]) -> FixedIp:
     for subnet in choices:
         if address := ipam.take_next(ctx.tx, subnet):
-            return FixedIp(subnet.id, address)
+            return FixedIp(subnet_id=subnet.id, ip_address=address)
     raise room.full(ctx.tx, choices[0].network_id)
 
 

@@ -16,9 +16,8 @@ from quantum.core.owned import OwnedResource
 from quantum.core.resource import Resource
 from quantum.core.routing import interfaces
 from quantum.core.service import RESOURCES
-from quantum.core.subnets import SUBNETS
 from quantum.db import records
-from quantum.model import Network, Subnet
+from quantum.model import Network
 
 _OWNED = {each.name: each for each in RESOURCES if isinstance(each, OwnedResource)}
 
@@ -42,21 +41,13 @@ class Handle:
     def auto_allocate(self, project_id: str) -> Network:
         return records.network(self._tx, topology.ensure(self._ctx, project_id))
 
-    def create_network(self, project_id: str, fields: Mapping[str, Any]) -> Network:
-        body = {"provider:plugin": self._plugin, **fields, "project_id": project_id}
-        return crud.create(self._ctx, NETWORKS, [body])[0]
-
-    def create_subnet(self, project_id: str, fields: Mapping[str, Any]) -> Subnet:
-        return crud.create(self._ctx, SUBNETS, [{**fields, "project_id": project_id}])[0]
-
     def find(self, kind: str, filters: Mapping[str, object]) -> Sequence[Mapping[str, Any]]:
         query = Query(filters={name: [str(value)] for name, value in filters.items()})
         return self._shown(kind, crud.index(self._ctx, _resource(kind), query))
 
     def create(self, kind: str, project_id: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:
-        if kind == NETWORKS.name:
-            return self._shown(kind, [self.create_network(project_id, fields)])[0]
-        body = {**fields, "project_id": project_id}
+        served = {"provider:plugin": self._plugin} if kind == NETWORKS.name else {}
+        body = {**served, **fields, "project_id": project_id}
         return self._shown(kind, crud.create(self._ctx, _resource(kind), [body]))[0]
 
     def update(self, kind: str, id: str, fields: Mapping[str, Any]) -> Mapping[str, Any]:

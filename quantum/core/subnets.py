@@ -223,7 +223,11 @@ def _default_gateway(cidr: IPv4Network | IPv6Network) -> str | None:
 def _default_pools(subnet: Subnet) -> tuple[Pool, ...]:
     gateway = [int(ip_address(subnet.gateway_ip))] if subnet.gateway_ip else []
     spans = ipam.without([addressing.usable_span(subnet.cidr)], gateway)
-    return tuple(Pool(*(ipam.text_of(end, subnet.ip_version) for end in span)) for span in spans)
+    version = subnet.ip_version
+    return tuple(
+        Pool(start=ipam.text_of(low, version), end=ipam.text_of(high, version))
+        for low, high in spans
+    )
 
 
 def _check(subnet: Subnet) -> None:

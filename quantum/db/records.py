@@ -98,7 +98,7 @@ def as_ports(tx: Tx, rows: Rows) -> list[Port]:
 def fixed_ips(tx: Tx, port_rows: Rows) -> defaultdict[str, list[FixedIp]]:
     by_port = defaultdict(list)
     for port_id, subnet_id, ip_address in tx.all_among(_ADDRESSES, (row.id for row in port_rows)):
-        by_port[port_id].append(FixedIp(subnet_id, ip_address))
+        by_port[port_id].append(FixedIp(subnet_id=subnet_id, ip_address=ip_address))
     return by_port
 
 

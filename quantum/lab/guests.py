@@ -204,12 +204,14 @@ class Guest(AnyGuest):
                 binding = {"binding": {"host": target.name}}
                 api.request("POST", f"/ports/{port}/bindings", binding, reply=dict)
                 undo.callback(if_possible, unbind, port, target)
-                api.wait_for(port, "ready", target.name, seconds)
-            moved = [replace(nic, vif=api.vif(nic.vif.port_id, target.name)) for nic in self._nics]
+                api.wait_for(port, "ready", host=target.name, timeout=seconds)
+            moved = [
+                replace(nic, vif=api.vif(nic.vif.port_id, host=target.name)) for nic in self._nics
+            ]
             self._carry(source, target)
             undo.callback(if_possible, self._carry, target, source)
             for port in ports:
-                api.wait_for(port, "active", target.name, seconds)
+                api.wait_for(port, "active", host=target.name, timeout=seconds)
                 activate(port, target)
                 undo.callback(if_possible, activate, port, source)
             undo.pop_all()

@@ -1,4 +1,8 @@
-"""Frozen records that the server, plugins, drivers and agents share. Nothing here does I/O."""
+"""Frozen records that the server, plugins, drivers and agents share. Nothing here does I/O.
+
+Those in `__all__` are public, less the members that a record lists as `_internal`. The modules of
+this package are not.
+"""
 
 from quantum.model.binding import Address, Binding, Host, HostBridge, Vif
 from quantum.model.events import Change, Event, PortArrived, PortLeft, TargetReady

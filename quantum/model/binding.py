@@ -1,6 +1,6 @@
 """How a port meets a host."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -34,6 +34,8 @@ class Host(Struct, frozen=True, kw_only=True):
     """Whether it also runs them for other hosts' guests."""
     port_filter: bool = False
     """Whether its switch enforces port security and security groups."""
+
+    _internal: ClassVar = ("other_drivers", "network_host", "port_filter")
 
     def reaches(self, segment: Segment) -> bool:
         if segment.network_type == "vxlan":

@@ -1,7 +1,7 @@
 """Networks, subnets and ports."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -53,14 +53,14 @@ class Network(Owned, frozen=True, kw_only=True):
     subnet_ids: tuple[str, ...] = ()
 
 
-class Pool(Struct, frozen=True):
+class Pool(Struct, frozen=True, kw_only=True):
     """A run of addresses to hand out, both ends included."""
 
     start: str
     end: str
 
 
-class HostRoute(Struct, frozen=True):
+class HostRoute(Struct, frozen=True, kw_only=True):
     destination: str
     nexthop: str
 
@@ -82,24 +82,26 @@ class Subnet(Owned, frozen=True, kw_only=True):
     distributed: bool = True
     """Whether each host serves its own guests' DHCP. If not, a network host serves them all."""
 
+    _internal: ClassVar = ("is_autoconfigured",)
+
     @property
     def is_autoconfigured(self) -> bool:
         """Whether guests derive their address from their MAC (EUI-64)."""
         return (self.ipv6_address_mode or self.ipv6_ra_mode) in ("slaac", "dhcpv6-stateless")
 
 
-class FixedIp(Struct, frozen=True):
+class FixedIp(Struct, frozen=True, kw_only=True):
     subnet_id: str
     ip_address: str
 
 
-class DhcpOption(Struct, frozen=True):
+class DhcpOption(Struct, frozen=True, kw_only=True):
     opt_name: str
     opt_value: str
     ip_version: int = 4
 
 
-class AddressPair(Struct, frozen=True):
+class AddressPair(Struct, frozen=True, kw_only=True):
     ip_address: str
     """An address, or a CIDR."""
     mac_address: str
@@ -141,6 +143,8 @@ class Port(Owned, frozen=True, kw_only=True):
     profile: dict[str, Any] = {}
     vif_type: str = "unbound"
     vif_details: dict[str, Any] = {}
+
+    _internal: ClassVar = ("interface_id", "dns_domain", "dhcp_asked_at", "dhcp_expires_at")
 
 
 def tap_name(port_id: str) -> str:

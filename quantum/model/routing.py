@@ -1,6 +1,6 @@
 """Routers and floating IPs."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from quantum.model.resources import FixedIp, HostRoute, Owned
 
@@ -26,6 +26,8 @@ class Router(Owned, frozen=True, kw_only=True):
     source_addresses: tuple[str, ...] = ()
     """What outside sees its guests come from. Only the API's answers have these."""
 
+    _internal: ClassVar = ("gateway_port_id", "status_detail", "source_addresses", "mode")
+
     @property
     def mode(self) -> Mode:
         return "distributed" if self.distributed else "ha" if self.ha else "single"
@@ -49,3 +51,5 @@ class FloatingIp(Owned, frozen=True, kw_only=True):
     masqueraded: bool = False
     port_details: dict[str, Any] | None = None
     """Only the API's answers have these."""
+
+    _internal: ClassVar = ("floating_port_id", "host", "divert_to", "masqueraded", "port_details")

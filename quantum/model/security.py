@@ -1,5 +1,7 @@
 """Security groups and their rules, as users write them. Hosts get `quantum.model.filters`."""
 
+from typing import ClassVar
+
 from quantum.model.resources import Owned
 
 MOST_RULES = 20_000  # In a project, whatever the settings. A host takes seconds to load so many.
@@ -20,9 +22,13 @@ class SecurityGroupRule(Owned, frozen=True, kw_only=True):
     meaning: str = ""
     """The same for all ways to write one rule."""
 
+    _internal: ClassVar = ("meaning",)
+
 
 class SecurityGroup(Owned, frozen=True, kw_only=True):
     default_of: str | None = None
     """Its project, if it is the group that a port gets unless it names others."""
     rules: tuple[SecurityGroupRule, ...] = ()
     """Empty in an event: each rule has its own."""
+
+    _internal: ClassVar = ("default_of", "rules")

@@ -62,7 +62,7 @@ class DriverContract:
         with closing(load_driver(self.name, **settings)) as driver:
             yield driver
 
-    def new_vif(self, vlan: int = 100) -> Vif:
+    def new_vif(self, *, vlan: int = 100) -> Vif:
         """A new port's NIC, on `physnet1`. Override it to change the binding."""
         port = uuid.uuid4()
         return Vif(
@@ -166,7 +166,7 @@ class RemoteDriverContract(DriverContract):
         self, driver: RemoteDriver, guest: RemoteGuest
     ) -> None:
         before = guest.vlans()
-        hundred, ten = self.new_vif(100).segment, self.new_vif(10).segment
+        hundred, ten = self.new_vif(vlan=100).segment, self.new_vif(vlan=10).segment
         for segment in (hundred, ten):
             _at_once(driver.prepare, [self.host] * 3, segment, 1500)
         assert sorted(guest.vlans()) == sorted([*before, 10, 100])

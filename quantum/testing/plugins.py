@@ -78,7 +78,7 @@ class PluginContract:
             self._network(sandbox, {"provider:network_type": "carrier-pigeon"})
 
     def test_a_port_binds_and_describes_its_vif(self, sandbox: Sandbox) -> None:
-        host = sandbox.host("host1", self.physical_networks)
+        host = sandbox.host("host1", physical_networks=self.physical_networks)
         network = self._network(sandbox)
         port = sandbox.api.create("port", {"binding:host_id": host.name}, network_id=network["id"])
         assert port["binding:vif_type"] != "binding_failed", port["status_reason"]
@@ -97,7 +97,7 @@ class PluginContract:
         assert port["status_reason"]
 
     def test_a_deleted_networks_segment_can_be_used_again(self, sandbox: Sandbox) -> None:
-        host = sandbox.host("host1", self.physical_networks)
+        host = sandbox.host("host1", physical_networks=self.physical_networks)
         network = self._network(sandbox)
         port = sandbox.api.create("port", {"binding:host_id": host.name}, network_id=network["id"])
         sandbox.api.delete("port", port["id"])

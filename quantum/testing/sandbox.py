@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 
 class PretendHost:
-    """Speaks the agent's protocol when it is told to, and touches no device."""
+    """Speaks the agent's protocol when it is told to, and touches no device.
+
+    Only `Sandbox.host` makes one.
+    """
 
     def __init__(self, client: Client, host: Host) -> None:
         self.name = host.name
@@ -68,7 +71,7 @@ class Sandbox:
         self._stop()
         self._start()
 
-    def client(self, project: str, role: str = "member") -> Client:
+    def client(self, project: str, *, role: str = "member") -> Client:
         return self._client(self.api.create("token", project_id=project, role=role)["secret"])
 
     def host(self, name: str, physical_networks: Sequence[str] = ("physnet1",)) -> PretendHost:
@@ -85,7 +88,7 @@ class Sandbox:
         )
         return PretendHost(self._client(token), host)
 
-    def wait_for(self, condition: Callable[[], T | None], what: str, seconds: float = 30) -> T:
+    def wait_for(self, condition: Callable[[], T | None], what: str, *, seconds: float = 30) -> T:
         """The first true value of `condition()`. If none comes, fail, naming `what`."""
         deadline = time.monotonic() + seconds
         while not (value := condition()):

@@ -102,7 +102,7 @@ def test_frames_follow_a_silent_guest_when_its_binding_is_activated(lab, red, ne
     lab.api.request("POST", bindings, {"binding": {"host": target.name}}, reply=dict)
     old, new = (tap(host, tap_name(port["id"])) for host in lab.hosts)
     for host in lab.hosts:
-        lab.api.wait_for(port["id"], "active", host.name)
+        lab.api.wait_for(port["id"], "active", host=host.name)
 
     def announcements():
         return [

@@ -17,10 +17,15 @@ from quantum_agents.dhcp import DhcpSettings
 from quantum_agents.dhcp.scope import Scope
 from tests.support.dhcp import ask, labels, look_up, routes
 
-HOST_ROUTES = tuple(HostRoute(f"172.16.0.{n}/32", "10.0.0.9") for n in range(20))
+HOST_ROUTES = tuple(
+    HostRoute(destination=f"172.16.0.{n}/32", nexthop="10.0.0.9") for n in range(20)
+)
 SERVICE = DhcpService(
     mac_address="fa:16:3e:00:00:fe",
-    fixed_ips=(FixedIp("four", "10.0.0.254"), FixedIp("six", "fd10::fe")),
+    fixed_ips=(
+        FixedIp(subnet_id="four", ip_address="10.0.0.254"),
+        FixedIp(subnet_id="six", ip_address="fd10::fe"),
+    ),
 )
 NETWORK = HostNetwork(
     id="segment",
@@ -63,8 +68,14 @@ def port(number, *options, **fields):
         network_id="network",
         mac_address=f"fa:16:3e:00:00:{number:02x}",
         admin_state_up=True,
-        fixed_ips=(FixedIp("four", f"10.0.0.{number}"), FixedIp("six", f"fd10::{number}")),
-        extra_dhcp_opts=tuple(DhcpOption(*option) for option in options),
+        fixed_ips=(
+            FixedIp(subnet_id="four", ip_address=f"10.0.0.{number}"),
+            FixedIp(subnet_id="six", ip_address=f"fd10::{number}"),
+        ),
+        extra_dhcp_opts=tuple(
+            DhcpOption(**dict(zip(DhcpOption.__struct_fields__, each, strict=False)))
+            for each in options
+        ),
         **fields,
     )
 

@@ -125,7 +125,7 @@ def test_a_member_sees_only_their_own(common):
     everyone = [("red", True), ("blue", True), ("green", False)]
     assert holders(common.api, "10.4.0.9", "project_id") == everyone
     for own in everyone:
-        assert holders(common.client(own[0], "reader"), "10.4.0.9", "project_id") == [own]
+        assert holders(common.client(own[0], role="reader"), "10.4.0.9", "project_id") == [own]
     path = "/v2.0/address-history/10.4.0.9?limit=1"
     assert not common.http("GET", path, token=common.token("red")).body["address_history"]["more"]
     for role in ("agent", "compute"):

@@ -3,7 +3,6 @@
 import pytest
 
 from quantum.errors import (
-    ClusterNotFound,
     ConfigError,
     HostNotCompatibleWithFixedIps,
     HostNotConnectedToAnySegment,
@@ -12,6 +11,7 @@ from quantum.errors import (
     SubnetsNotAllAssociatedWithSegments,
 )
 from quantum.testing import PluginContract, Sandbox
+from quantum_plugins.cluster.members import ClusterNotFound
 from tests.support.protocol import linux_host, watch
 from tests.support.servers import Cloud, addresses
 
@@ -123,7 +123,7 @@ def test_guests_stay_when_their_host_changes_cluster(site):
     assert answer.error == (409, "HostInAnotherCluster")
     assert site.http("DELETE", "/v2.0/clusters/east/hosts/mover").status == 204
     assert site.http("PUT", "/v2.0/clusters/west/hosts/mover").status == 200
-    site.host("mover", ["physnet1", "physnet2"])
+    site.host("mover", physical_networks=["physnet1", "physnet2"])
     assert site.api.get("port", old["id"]) == old
     assert addresses(site.port(network, "mover")) == ["10.0.2.2"]
     assert site.http("DELETE", "/v2.0/clusters/west/hosts/mover").status == 204

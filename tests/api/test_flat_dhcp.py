@@ -107,7 +107,10 @@ def test_it_takes_the_default_external_network_and_remakes_what_was_deleted(clou
     cloud.restart()
     assert one(cloud, "router")["external_gateway_info"]["network_id"] == external["id"]
 
-    host, network = cloud.host("host1", ["br100"]), one(cloud, "network", shared=True)
+    host, network = (
+        cloud.host("host1", physical_networks=["br100"]),
+        one(cloud, "network", shared=True),
+    )
     cloud.api.delete("port", cloud.port(network, host.name)["id"])
     path = f"/routers/{router['id']}/remove_router_interface"
     cloud.api.request("PUT", path, {"subnet_id": network["subnets"][0]}, reply=object)

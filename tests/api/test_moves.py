@@ -29,9 +29,9 @@ def test_the_target_is_wired_first_and_the_sources_late_word_changes_nothing(clo
     assert (made.status, made.body["binding"]["status"]) == (201, "INACTIVE")
     (source,), (target,) = watch(cloud, "host1").ports, watch(cloud, "host2").ports
     assert (source.active, target.active) == (True, False)
-    assert cloud.api.vif(port["id"], "host2").host == "host2"
+    assert cloud.api.vif(port["id"], host="host2").host == "host2"
     report(cloud, "host2", ports=said(target, True))
-    cloud.api.wait_for(port["id"], "active", "host2", timeout=0)
+    cloud.api.wait_for(port["id"], "active", host="host2", timeout=0)
     assert cloud.api.get("port", port["id"])["revision_number"] == port["revision_number"]
 
     cursors = {host: watch(cloud, host).cursor for host in ("host1", "host2")}

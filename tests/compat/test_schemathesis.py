@@ -159,7 +159,7 @@ def closed(node):
 @contextmanager
 def working_host(cloud, name):
     """A pretend host that carries out its orders, so that a plug can succeed."""
-    host, done = cloud.host(name, ["physnet1", "public"]), threading.Event()
+    host, done = cloud.host(name, physical_networks=["physnet1", "public"]), threading.Event()
 
     def work():
         query = {"cursor": "", "wait": 1}

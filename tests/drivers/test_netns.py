@@ -91,7 +91,10 @@ def test_packets_pass_once_the_host_end_is_up(host):
 
 
 def test_routes(host):
-    routes = (HostRoute("10.5.0.0/16", "10.0.0.9"), HostRoute("10.6.0.0/16", "0.0.0.0"))
+    routes = (
+        HostRoute(destination="10.5.0.0/16", nexthop="10.0.0.9"),
+        HostRoute(destination="10.6.0.0/16", nexthop="0.0.0.0"),
+    )
     addresses = (
         Address(ip_address="10.0.0.5", prefix_length=24, gateway_ip="10.9.9.1", host_routes=routes),
         Address(ip_address="10.1.0.5", prefix_length=24, gateway_ip="10.1.0.1"),
@@ -99,7 +102,7 @@ def test_routes(host):
             ip_address="fd10::5",
             prefix_length=64,
             gateway_ip="fe80::1",
-            host_routes=(HostRoute("fd55::/64", "fd10::9"),),
+            host_routes=(HostRoute(destination="fd55::/64", nexthop="fd10::9"),),
         ),
     )
     host.call(driver.plug, new_vif(addresses=addresses), "guest")

@@ -36,7 +36,7 @@ class TestNoop(DriverContract):
             ip_address="10.0.0.5",
             prefix_length=24,
             gateway_ip="10.0.0.1",
-            host_routes=(HostRoute("10.5.0.0/16", "10.0.0.9"),),
+            host_routes=(HostRoute(destination="10.5.0.0/16", nexthop="10.0.0.9"),),
             dns_nameservers=("10.0.0.2",),
         )
         vif = replace(self.new_vif(), addresses=(address,), details={"datapath_type": "netdev"})

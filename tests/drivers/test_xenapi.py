@@ -37,7 +37,7 @@ class TestContract(RemoteDriverContract):
 
 
 def new_vif(vlan=100, physical="physnet1", **changes):
-    vif = TestContract().new_vif(vlan)
+    vif = TestContract().new_vif(vlan=vlan)
     return replace(vif, segment=replace(vif.segment, physical_network=physical), **changes)
 
 
@@ -598,7 +598,7 @@ class TestSessions:
 class TestSettings:
     def test_a_config_file(self, xen, web, vif, tmp_path):
         (tmp_path / "agent.conf").write_text(xen.config())
-        with closing(load_driver("xenapi", tmp_path / "agent.conf")) as driver:
+        with closing(load_driver("xenapi", config=tmp_path / "agent.conf")) as driver:
             assert driver.uplinks() == {"physnet1": "eth1", "physnet2": "bond0"}
             assert driver.plug(vif, "web")
 

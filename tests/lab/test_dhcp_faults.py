@@ -162,7 +162,7 @@ def test_a_moved_guest_renews_on_its_new_host_and_leaves_nothing(lab):
     guest = lab.guest(lab.network("10.0.0.0/24", "fd10::/64", subnet=STATEFUL), host1)
     bindings = f"/ports/{guest.port_id}/bindings"
     lab.api.request("POST", bindings, {"binding": {"host": host2.name}}, reply=dict)
-    lab.api.wait_for(guest.port_id, "ready", host2.name)
+    lab.api.wait_for(guest.port_id, "ready", host=host2.name)
     assert dnsmasqs(host2)
     assert len(ask(guest, guest.mac, linger=0.1)) == 1, "a host that only expects it is silent"
     lab.api.request("DELETE", f"{bindings}/{host2}", reply=type(None))

@@ -25,7 +25,7 @@ def on_subnet(tmp_path_factory):
 
     def run(cidr, spans, work):
         network = ip_network(cidr)
-        pools = tuple(Pool(str(network[low]), str(network[high])) for low, high in spans)
+        pools = tuple(Pool(start=str(network[low]), end=str(network[high])) for low, high in spans)
         owner = {"id": "x", "project_id": "p"}
         subnet = Subnet(
             **owner, network_id="x", ip_version=network.version, cidr=cidr, allocation_pools=pools

@@ -38,10 +38,13 @@ PORT = replace(
     samples.port(1),
     port_security_enabled=True,
     security_groups=("a", "b", "unknown"),
-    fixed_ips=tuple(FixedIp("", address) for address in OWN.values()),
-    allowed_address_pairs=(AddressPair("10.0.0.200", VIRTUAL_MAC), AddressPair("10.9.0.0/16", MAC)),
+    fixed_ips=tuple(FixedIp(subnet_id="", ip_address=address) for address in OWN.values()),
+    allowed_address_pairs=(
+        AddressPair(ip_address="10.0.0.200", mac_address=VIRTUAL_MAC),
+        AddressPair(ip_address="10.9.0.0/16", mac_address=MAC),
+    ),
 )
-DHCP = DhcpService(mac_address=OTHER_MAC, fixed_ips=(FixedIp("", DNS),))
+DHCP = DhcpService(mac_address=OTHER_MAC, fixed_ips=(FixedIp(subnet_id="", ip_address=DNS),))
 FILTER = filter_of(PORT, replace(samples.network(), dhcp=DHCP, metadata_address=METADATA))
 MEMBERS = [member("r", "p", [REMOTES[4][0], REMOTES[6][0], "0.0.0.0/0", "::/0"])]
 EVERYTHING = [Rule(id="all", direction=d, ip_version=v) for d in ("ingress", "egress") for v in OWN]
@@ -196,9 +199,13 @@ def test_a_lock_lists_every_address_or_is_not_made():
         return locked_to(replace(PORT, allowed_address_pairs=pairs))
 
     own = (*OWN.values(), link_local(MAC))
-    assert with_pairs(AddressPair("10.0.0.2/31", MAC)) == ("10.0.0.2", "10.0.0.3", *own)
-    assert with_pairs(AddressPair("::/0", MAC)) is None
-    assert with_pairs(AddressPair("10.0.0.200", VIRTUAL_MAC)) is None
+    assert with_pairs(AddressPair(ip_address="10.0.0.2/31", mac_address=MAC)) == (
+        "10.0.0.2",
+        "10.0.0.3",
+        *own,
+    )
+    assert with_pairs(AddressPair(ip_address="::/0", mac_address=MAC)) is None
+    assert with_pairs(AddressPair(ip_address="10.0.0.200", mac_address=VIRTUAL_MAC)) is None
 
 
 def test_one_more_member_copies_little_of_a_large_group():

@@ -34,7 +34,11 @@ class Cluster(Plugin):
 
     def id_ranges(self) -> Sequence[IdRange]:
         ranges = self.settings.vlan_ranges
-        return [IdRange("vlan", name, ids[0], ids[-1]) for name, ids in ranges if ids]
+        return [
+            IdRange(network_type="vlan", physical_network=name, low=ids[0], high=ids[-1])
+            for name, ids in ranges
+            if ids
+        ]
 
     def default_mtu(self) -> int:
         return self.settings.mtu
@@ -69,7 +73,7 @@ class Cluster(Plugin):
         return {host: named.get(clusters.get(host, "")) or named[""] for host in hosts}
 
     def extensions(self) -> Sequence[Extension]:
-        return [Extension("clusters", "Clusters", "Puts hosts in clusters.", members.ROUTES)]
+        return [Extension("clusters", "Clusters", "Puts hosts in clusters.", routes=members.ROUTES)]
 
     def _vlan(self, tx: Transaction, physical: str | None, vlan: int | None) -> Segment:
         """Each cluster may have a physical network of its own, so an admin may name any."""

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Column, MetaData, Table, Text, delete, insert, select
 
-from quantum.errors import ClusterNotFound, Conflict, HostNotFound, InvalidInput
+from quantum.errors import Conflict, HostNotFound, InvalidInput, NotFound
 from quantum.plugin import Call, Route, Transaction
 
 MAX_HOSTS = 10_000
@@ -19,6 +19,9 @@ _clusters = Table("clusters", _metadata, Column("name", Text, primary_key=True))
 _members = Table(
     "cluster_hosts", _metadata, Column("host", Text, primary_key=True), Column("cluster", Text)
 )
+
+
+class ClusterNotFound(NotFound): ...
 
 
 class HostInAnotherCluster(Conflict): ...

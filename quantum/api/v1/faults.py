@@ -42,7 +42,7 @@ def tell(error: ApiError, version: str) -> tuple[int, dict[str, Any]]:
     words = {"message": message, "detail": str(error)}
     if version == "v1.0":
         return code, {key: {"code": code, **words}}
-    kind = type(error).__name__ if own else "QuantumServiceFault"
+    kind = error.type if own else "QuantumServiceFault"
     return error.status, {"QuantumError": {"type": kind, **words}}
 
 

@@ -33,7 +33,6 @@ def _about(extension: Extension, route: Route) -> About:
         body=None if route.body is Any and route.method in ("GET", "DELETE") else route.body,
         reply=route.reply,
         status=(201 if route.method == "POST" else 200, 204) if unsaid else None,
-        query=route.query,
         roles=_roles(route),
         errors=[409],
     )

@@ -18,6 +18,7 @@ from quantum.db import records
 from quantum.db.tables import networks
 from quantum.db.tables.allocation import allocation_defaults
 from quantum.errors import InvalidInput
+from quantum.plugin import Plugin
 
 _LONGEST_PREFIX = 29  # A /30 is full once it has a gateway and a DHCP server.
 
@@ -88,7 +89,9 @@ def external_network_id(ctx: Context, defaults: Defaults) -> str | None:
 
 def _check(ctx: Context, new: Defaults, changed: set[str]) -> None:
     name, plugin = next(iter(ctx.setup.plugins.items()))
-    for key in ("cidr", "ipv4_subnetpool_id") if plugin.has_own_range else ():
+    # To call it instead could make the pool, and so fix its range, before any project needs it.
+    has_own_range = type(plugin).subnet_pool is not Plugin.subnet_pool
+    for key in ("cidr", "ipv4_subnetpool_id") if has_own_range else ():
         if key in changed and getattr(new, key):
             raise InvalidInput.because(
                 f"the plugin '{name}' cuts IPv4 subnets from its own range, so {key} would not be "
@@ -104,7 +107,7 @@ def _check(ctx: Context, new: Defaults, changed: set[str]) -> None:
         raise InvalidInput.because(
             f"external_network_id {named} is not an external network. Name one with router:external"
         )
-    uses_cidr = not (new.ipv4_subnetpool_id or plugin.has_own_range)
+    uses_cidr = not (new.ipv4_subnetpool_id or has_own_range)
     if uses_cidr and new.cidr and changed & {"cidr", "external_network_id", "ipv4_subnetpool_id"}:
         for subnet in records.subnets_of(ctx.tx, external_network_id(ctx, new) or ""):
             if subnet.ip_version == 4 and ip_network(subnet.cidr).overlaps(ip_network(new.cidr)):

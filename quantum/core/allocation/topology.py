@@ -135,8 +135,8 @@ def _subnet_plans(ctx: Context, chosen: Defaults) -> list[Values]:
     """The fields of each subnet, IPv4 first."""
     plugin, handle = ctx.plugin(next(iter(ctx.setup.plugins)))
     pool_ids = chosen.pool_ids
-    if plugin.has_own_range:
-        pool_ids[4] = plugin.subnet_pool(handle)
+    if own_pool := plugin.subnet_pool(handle):
+        pool_ids[4] = own_pool
     if not (pool_ids or chosen.cidr):
         pool_ids = {row.ip_version: row.id for row in ctx.tx.all(_DEFAULT_POOLS)}
     prefixes.lock(ctx.tx, *pool_ids.values())

@@ -147,7 +147,7 @@ def _allocate(ctx: Context, port: Port, wish: Wish) -> FixedIp:
         return addressing.assign(ctx.acting_as(SERVER), port, [wish])[0]
     for subnet in choices:
         if address := ipam.take_next(ctx.tx, subnet):
-            return FixedIp(subnet.id, address)
+            return FixedIp(subnet_id=subnet.id, ip_address=address)
     raise IpAddressGenerationFailure(
         f"No more IP addresses available on network {port.network_id}. "
         "Delete a floating IP, or ask an admin to widen its allocation_pools."

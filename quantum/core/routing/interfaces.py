@@ -222,7 +222,7 @@ def _gateway_address(ctx: Context, subnet: Subnet) -> FixedIp:
         raise IpAddressAlreadyAllocated(
             f"IP address {address} already allocated in subnet {subnet.id}. Free it, {_BESIDE}."
         )
-    return FixedIp(subnet.id, address)
+    return FixedIp(subnet_id=subnet.id, ip_address=address)
 
 
 def _adopt(ctx: Context, wired: Wiring, port_id: str) -> tuple[Port, Sequence[Subnet]]:

@@ -48,7 +48,7 @@ class _AddressOrPrefix(Kind):
 
 
 def _pair(ip_address: str = "", mac_address: str = "") -> AddressPair:
-    return AddressPair(ip_address, mac_address)
+    return AddressPair(ip_address=ip_address, mac_address=mac_address)
 
 
 def _in_groups(ctx: Context, texts: Sequence[str]) -> Clause:
@@ -86,7 +86,7 @@ def for_changed(ctx: Context, old: Port, port: Port, values: Values) -> Port:
         return without_security(port)
     if port.mac_address != old.mac_address and _PAIRS not in values:
         pairs = (
-            AddressPair(pair.ip_address, port.mac_address)
+            AddressPair(ip_address=pair.ip_address, mac_address=port.mac_address)
             if pair.mac_address == old.mac_address
             else pair
             for pair in port.allowed_address_pairs
@@ -127,7 +127,9 @@ def _checked(ctx: Context, old: Port, port: Port, values: Values, network: AnyRo
 def _pairs_of(port: Port) -> tuple[AddressPair, ...]:
     pairs: list[AddressPair] = []
     for given in port.allowed_address_pairs:
-        pair = AddressPair(given.ip_address, given.mac_address or port.mac_address)
+        pair = AddressPair(
+            ip_address=given.ip_address, mac_address=given.mac_address or port.mac_address
+        )
         if not pair.ip_address:
             raise AllowedAddressPairsMissingIP(
                 "AllowedAddressPair must contain ip_address. Add it."

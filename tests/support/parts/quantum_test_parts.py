@@ -30,12 +30,12 @@ class Tunnels(Plugin):
 
     def extensions(self):
         route = Route("POST", "/kits", self._make_kit, role="member")
-        return [Extension("kits", "Kits", "A network with a subnet.", [route])]
+        return [Extension("kits", "Kits", "A network with a subnet.", routes=[route])]
 
     def _make_kit(self, tx, call):
-        network = tx.create_network(call.project_id, {"name": "kit"})
-        fields = {"network_id": network.id, "ip_version": 4, "cidr": call.body["cidr"]}
-        tx.create_subnet(call.project_id, fields)
+        network = tx.create("network", call.project_id, {"name": "kit"})
+        fields = {"network_id": network["id"], "ip_version": 4, "cidr": call.body["cidr"]}
+        tx.create("subnet", call.project_id, fields)
         return {"networks": [each.id for each in tx.networks(call.project_id)]}
 
 

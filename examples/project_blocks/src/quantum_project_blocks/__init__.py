@@ -74,7 +74,7 @@ class ProjectBlocks(Plugin):
             Route("GET", "/vlan-blocks/{project_id}", _show, role="reader", reply=Body),
             Route("PUT", "/vlan-blocks/{project_id}", _assign, body=Body, reply=Body),
         ]
-        return [Extension("vlan-blocks", "VLAN blocks", "Each project's VLAN ids.", routes)]
+        return [Extension("vlan-blocks", "VLAN blocks", "Each project's VLAN ids.", routes=routes)]
 
 
 def _show(tx: Transaction, call: Call) -> Body:
