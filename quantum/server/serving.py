@@ -11,6 +11,7 @@ from quantum import certificates
 from quantum.api.front import Front
 from quantum.errors import ConfigError
 from quantum.server.assembly import Assembly
+from quantum.server.connections import PATIENCE_SECONDS, Door
 from quantum.server.settings import Listen, ServerSettings
 
 
@@ -43,7 +44,7 @@ class Serving:
                 server_header=False,
                 ssl_certfile=certificate,
                 ssl_keyfile=key,
-                timeout_keep_alive=75,  # Longer than an agent's pause between reports.
+                timeout_keep_alive=PATIENCE_SECONDS,
                 timeout_graceful_shutdown=5,
             )
             self._server = _Server(config, lambda: ready(url), front.release_parked)
@@ -66,12 +67,17 @@ class _Server(uvicorn.Server):
         self._stopping = stopping
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        assert sockets
+        await super().startup([])
+        uvicorns = {"config": self.config, "server_state": self.server_state, "app_state": {}}
+        self._door = Door(sockets[0], self.config.ssl, **uvicorns)
+        self._door.open()
         self._started()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._stopping()
-        await super().shutdown(sockets)
+        self._door.close()
+        await super().shutdown()
 
 
 def _tls_files(settings: ServerSettings) -> tuple[Path | None, Path | None]:
