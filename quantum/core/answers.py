@@ -4,6 +4,7 @@ An answer may hold a new token. So it is sealed, with a key that only its caller
 """
 
 import base64
+import hashlib
 import hmac
 import os
 from collections.abc import Callable
@@ -22,6 +23,8 @@ from quantum.errors import SERVER_TROUBLE, AlreadyDone, ApiError, IdempotencyKey
 T = TypeVar("T")
 
 KEPT_SECONDS = 24 * 3600
+KEPT_REFUSALS = 1000
+"""For each role in a project, or on a set of hosts. No quota bounds them, as they make nothing."""
 _NONCE_BYTES = 12
 _BATCH = 1000
 # What comes back from JSON as it went in, or near enough.
@@ -31,6 +34,10 @@ _FIND = select(answers.c.sealed).where(answers.c.id == bindparam("id"))
 _INSERT = insert(answers)
 _FORGET = delete(answers).where(
     answers.c.id.in_(select(answers.c.id).where(answers.c.at < bindparam("before")).limit(_BATCH))
+)
+_REFUSALS = select(answers.c.id).where(answers.c.refused == bindparam("who"))
+_TRIM = delete(answers).where(
+    answers.c.id.in_(_REFUSALS.order_by(answers.c.at.desc()).offset(bindparam("kept")))
 )
 
 
@@ -81,8 +88,17 @@ def _settle(ticket: Ticket, decide: Callable[[Context], _Answer], ctx: Context) 
     answer, nonce = decide(ctx), os.urandom(_NONCE_BYTES)
     text = msgspec.json.encode(answer if type(answer.result) in _PLAIN else _not_kept())
     sealed = base64.b64encode(nonce + cipher.encrypt(nonce, text, ticket.request)).decode()
-    ctx.tx.run(_INSERT, id=id, at=ctx.tx.seconds, sealed=sealed)
+    who = _who(ctx) if answer.refusal else None
+    ctx.tx.run(_INSERT, id=id, at=ctx.tx.seconds, sealed=sealed, refused=who)
+    if who:
+        ctx.tx.run(_TRIM, who=who, kept=KEPT_REFUSALS)
     return answer
+
+
+def _who(ctx: Context) -> str:
+    caller = ctx.caller
+    named = msgspec.json.encode([caller.role, caller.project_id, caller.hosts])
+    return hashlib.blake2b(named, digest_size=12).hexdigest()
 
 
 def _opened(sealed: bytes, cipher: AESGCM, ticket: Ticket) -> _Answer:

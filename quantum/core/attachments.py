@@ -29,6 +29,9 @@ from quantum.model import Network, Port
 from quantum.model.hoststate import Stray
 from quantum.model.resources import interface_tap
 
+KEPT_IDS = 10_000
+"""Of a project's unplugged ids, those that were plugged last. The others are free again."""
+
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _WAITING = "No host has its attachment's interface. Start the guest."
 _NOT_WIRED = "A member's attachment is wired only if its id is a UUID. Ask an admin to plug it."
@@ -51,6 +54,14 @@ _PORTS_ALIKE = select(ports.c.id).where(
 _STRAYS = select(agents.c.host, agents.c.strays).order_by(agents.c.heard_at.desc())
 _INSERT = insert(interfaces)
 _DELETE = delete(interfaces).where(interfaces.c.id == bindparam("id"))
+_UNPLUGGED = (
+    select(interfaces.c.id)
+    .where(interfaces.c.project_id == bindparam("project"), interfaces.c.port_id.is_(None))
+    .order_by(interfaces.c.plugged_at.desc())
+)
+_TRIM = delete(interfaces).where(
+    interfaces.c.port_id.is_(None), interfaces.c.id.in_(_UNPLUGGED.offset(bindparam("kept")))
+)
 _RELEASE = update(interfaces).where(interfaces.c.port_id == bindparam("port")).values(port_id=None)
 
 
@@ -104,7 +115,10 @@ def plug(ctx: Context, socket: Socket, given: object) -> None:
     vouched = vouched or bool(_UUID.fullmatch(id))
     ctx.tx.run(_DELETE, id=id)
     owner = {"project_id": port.project_id, "port_id": port.id, "vouched": vouched}
-    ctx.tx.run(_INSERT, id=id, given=text, device=device or None, **owner)
+    ctx.tx.run(
+        _INSERT, id=id, given=text, device=device or None, plugged_at=ctx.tx.seconds, **owner
+    )
+    ctx.tx.run(_TRIM, project=port.project_id, kept=KEPT_IDS)
     reason = _WAITING if vouched else _NOT_WIRED
     journal.change(ctx, port, replace(port, interface_id=id * vouched, status_reason=reason))
     for host, stray in sightings[:1]:  # Its host would find the port only at its next heartbeat.

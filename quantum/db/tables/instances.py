@@ -51,4 +51,6 @@ interfaces = Table(
     required("project_id"),
     required("vouched", Boolean),
     Column("port_id", String, ForeignKey("ports.id", ondelete="SET NULL"), unique=True),
+    required("plugged_at", Double),
+    Index(None, "project_id", "plugged_at"),
 )

@@ -1,8 +1,8 @@
 """What lets one server stand in for another."""
 
-from sqlalchemy import Double, Integer, Table, Text
+from sqlalchemy import Column, Double, Index, Integer, Table, Text
 
-from quantum.db.tables.columns import metadata, required
+from quantum.db.tables.columns import String, metadata, required
 
 # quantum.core.answers explains it.
 answers = Table(
@@ -11,6 +11,8 @@ answers = Table(
     required("id", primary_key=True),
     required("at", Double, index=True),
     required("sealed", Text),
+    Column("refused", String),
+    Index(None, "refused", "at"),
 )
 
 # One row, which quantum.core.outages explains.

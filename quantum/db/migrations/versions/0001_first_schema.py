@@ -51,9 +51,11 @@ def upgrade() -> None:
         sa.Column("id", String, nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.Column("sealed", sa.Text(), nullable=False),
+        sa.Column("refused", String, nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_answers")),
     )
     op.create_index(op.f("ix_answers_at"), "answers", ["at"], unique=False)
+    op.create_index(op.f("ix_answers_refused_at"), "answers", ["refused", "at"], unique=False)
     op.create_table(
         "change_head",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
@@ -629,6 +631,7 @@ def upgrade() -> None:
         sa.Column("project_id", String, nullable=False),
         sa.Column("vouched", sa.Boolean(), nullable=False),
         sa.Column("port_id", String, nullable=True),
+        sa.Column("plugged_at", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(
             ["port_id"], ["ports.id"], name=op.f("fk_interfaces_port_id"), ondelete="SET NULL"
         ),
@@ -636,6 +639,12 @@ def upgrade() -> None:
         sa.UniqueConstraint("port_id", name=op.f("uq_interfaces_port_id")),
     )
     op.create_index(op.f("ix_interfaces_device"), "interfaces", ["device"], unique=False)
+    op.create_index(
+        op.f("ix_interfaces_project_id_plugged_at"),
+        "interfaces",
+        ["project_id", "plugged_at"],
+        unique=False,
+    )
     op.create_table(
         "router_hosts",
         sa.Column("router_id", String, nullable=False),
