@@ -1,5 +1,6 @@
 """The server's state folder. Whoever can read it is an admin."""
 
+import errno
 import fcntl
 import json
 import os
@@ -9,8 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from quantum.errors import ConfigError
 from quantum.files import write_atomically
+
+FORMAT = 1
+"""Of the folder, apart from its database. A server leaves a later one untouched."""
 
 _CLOUDS = """\
 # For openstack, its SDK and OpenTofu: OS_CLIENT_CONFIG_FILE=<this file> OS_CLOUD=quantum
@@ -33,6 +39,19 @@ clouds:
       endpoint: {url}
       token: {token}
 """
+
+
+class _Version(msgspec.Struct):
+    format: int = FORMAT
+
+
+class _Saved(_Version):
+    """`server.json`: how the last server here ran."""
+
+    url: str = ""
+    certificate: str | None = None
+    auth: str = ""
+    database_is_elsewhere: bool = False
 
 
 def default_path() -> Path:
@@ -65,6 +84,20 @@ class StateFolder:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise self._unusable(error) from None
+        self._saved()
+
+    def refuse_lost_database(self) -> None:
+        """SQLite would begin a new one, and delete the log that holds the latest writes."""
+        saved = self._saved()
+        if saved.url and not saved.database_is_elsewhere:
+            # SQLite takes a file of one byte for an empty one too.
+            if self.database.exists() and self.database.stat().st_size > 1:
+                return
+            raise ConfigError(
+                f"A server has run here, but its database {self.database} is missing or empty. Put "
+                "it back, or run `quantum db restore`. To start with nothing, delete "
+                f"{self.path / 'server.json'}."
+            )
 
     @contextmanager
     def taken(self) -> Iterator[None]:
@@ -89,18 +122,12 @@ class StateFolder:
 
     def address(self) -> tuple[str, Path | None]:
         """The server's last URL, empty if it has never run, and the certificate to trust there."""
-        try:
-            saved = json.loads(self._read("server.json"))
-            return saved["url"], saved["certificate"] and Path(saved["certificate"])
-        except (ValueError, LookupError, TypeError):
-            return "", None
+        saved = self._saved()
+        return saved.url, Path(saved.certificate) if saved.certificate else None
 
     def database_is_elsewhere(self) -> bool:
         """Whether the config of the last server here named a database."""
-        try:
-            return bool(json.loads(self._read("server.json"))["database_is_elsewhere"])
-        except (ValueError, LookupError, TypeError):
-            return False
+        return self._saved().database_is_elsewhere
 
     def save_admin_token(self, token: str) -> None:
         self.write("admin.token", f"{token}\n")
@@ -109,8 +136,8 @@ class StateFolder:
     def save_address(
         self, url: str, certificate: Path | None, auth: str, database: str | None
     ) -> None:
-        saved = {"url": url, "certificate": certificate and str(certificate), "auth": auth}
-        self.write("server.json", json.dumps(saved | {"database_is_elsewhere": bool(database)}))
+        saved = _Saved(FORMAT, url, str(certificate) if certificate else None, auth, bool(database))
+        self.write("server.json", json.dumps(msgspec.structs.asdict(saved)))
         self._write_clouds()
 
     def write(self, name: str, content: str | bytes, mode: int = 0o600) -> None:
@@ -123,12 +150,25 @@ class StateFolder:
         url, certificate = self.address()
         if url:
             form = _CLOUDS_BESIDE_KEYSTONE
-            if json.loads(self._read("server.json")).get("auth") != "keystone":
+            if self._saved().auth != "keystone":
                 form, url = _CLOUDS, f"{url.rstrip('/')}/identity/v3"
             # A JSON string is a YAML string, whatever it holds.
             text = form.format(url=json.dumps(url), token=json.dumps(self.admin_token()))
             trust = f"    cacert: {json.dumps(str(certificate))}\n" if certificate else ""
             self.write("clouds.yaml", text + trust)
+
+    def _saved(self) -> _Saved:
+        """A damaged one counts as none: the next server writes it again."""
+        try:
+            found = json.loads(self._read("server.json"))
+            if (version := msgspec.convert(found, _Version).format) > FORMAT:
+                raise ConfigError(
+                    f"A newer release has used the state folder {self.path}: it has format "
+                    f"{version}, and this one knows up to {FORMAT}. Install that release."
+                )
+            return msgspec.convert(found, _Saved)
+        except (ValueError, RecursionError, msgspec.ValidationError):
+            return _Saved()
 
     def _read(self, name: str) -> str:
         try:
@@ -139,7 +179,9 @@ class StateFolder:
             raise self._unusable(error) from None
 
     def _unusable(self, error: OSError) -> ConfigError:
+        mends = {errno.ENOSPC: "Free some space there", errno.EROFS: "Mount it for writing"}
+        mend = mends.get(error.errno or 0, "Run as its owner")
         return ConfigError(
             f"Cannot use the state folder {self.path}: {error.strerror}. "
-            "Run as its owner, or name another with --state-dir."
+            f"{mend}, or name another with --state-dir."
         )

@@ -210,6 +210,6 @@ def _refusal(error: Exception, request_id: str) -> Reply:
             f"The server failed, and changed nothing. Its log has the cause under {request_id}."
         )
     elif isinstance(error, ServiceUnavailable) and error.__cause__:
-        log.error("%s cannot use the database: %s", request_id, error.__cause__)
+        log.error("%s: %s (%s)", request_id, error, error.__cause__)
     fault = {"type": type(error).__name__, "message": str(error), "detail": ""}
     return Reply(error.status, {"NeutronError": fault})

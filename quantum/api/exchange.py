@@ -35,8 +35,9 @@ STOPPING = "quantum.stopping"
 """In the environ if the server is stopping, so that the request must not wait."""
 WRITES = "quantum.writes"
 """The environ key for the number of the request's writes so far. It lasts through its waits."""
-CAN_QUEUE = "quantum.can_queue"
-"""In the environ if the server catches `Crowded`, and calls the app again in the request's turn."""
+SEATS = "quantum.seats"
+"""In the environ if the server catches `Crowded`, and calls the app again in the request's turn: a
+semaphore, of the threads that may wait for a lock."""
 
 
 class Encoded(NamedTuple):
@@ -93,7 +94,7 @@ class Exchange:
             self._service.write,
             token=self._token,
             request_id=self._request_id,
-            can_queue=CAN_QUEUE in environ and not earlier,  # Starting again would repeat those.
+            seats=None if earlier else environ.get(SEATS),  # Starting again would repeat those.
         )
         if not repeatable and (ticket := self._ticket(earlier)):
             return answers.once(ticket, work, write)

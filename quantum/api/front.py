@@ -10,13 +10,14 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
+from threading import Semaphore
 from typing import Any
 from urllib.parse import unquote_to_bytes
 from weakref import WeakValueDictionary
 from wsgiref.types import WSGIEnvironment
 
 from quantum.api.app import PARK, REQUEST_ID, RESUME, App, new_request_id
-from quantum.api.exchange import BEGAN, CAN_QUEUE, MAX_BODY_BYTES, STOPPING, WRITES, Wait
+from quantum.api.exchange import BEGAN, MAX_BODY_BYTES, SEATS, STOPPING, WRITES, Wait
 from quantum.api.monitoring import HEALTH
 from quantum.core.service import Crowded
 
@@ -34,6 +35,8 @@ class Front:
     def __init__(self, app: App) -> None:
         self._app = app
         self._pools = {name: ThreadPoolExecutor(size, name) for name, size in _THREADS.items()}
+        # However many want one host's or network's lock, some threads are left for the others.
+        self._seats = {name: Semaphore(size * 3 // 4) for name, size in _THREADS.items()}
         self._parked: set[asyncio.Event] = set()
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._closing = False
@@ -59,9 +62,10 @@ class Front:
         waits: list[Wait] = []
         environ[PARK] = waits.append
         environ[REQUEST_ID] = new_request_id()
+        pool = _pool(environ)
         while True:
             try:
-                start, reply = await self._run(_pool(environ), environ, body, {CAN_QUEUE: True})
+                start, reply = await self._run(pool, environ, body, {SEATS: self._seats[pool]})
             except Crowded as crowded:  # Of all who want that lock, one at a time waits for it.
                 async with self._queues.setdefault(crowded.name, asyncio.Lock()):
                     start, reply = await self._run("queue", environ, body, {})

@@ -1,6 +1,7 @@
 """The core as its callers see it: hand it work, and it runs that in one transaction."""
 
 from collections.abc import Callable, Collection
+from threading import Semaphore
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ from quantum.db import migrate
 from quantum.db.database import Database
 from quantum.db.feed import Feed
 from quantum.db.tables import segments
-from quantum.db.transaction import Crowded as Crowded  # `write` raises it, given `can_queue`.
+from quantum.db.transaction import Crowded as Crowded  # `write` raises it, given `seats`.
 from quantum.db.transaction import Tx
 from quantum.errors import ConfigError, PolicyNotAuthorized
 
@@ -70,10 +71,10 @@ class Service:
         token: str | Caller | None = None,
         request_id: str = "",
         *,
-        can_queue: bool = False,
+        seats: Semaphore | None = None,
     ) -> T:
         def and_what_follows(tx: Tx) -> T:
-            tx.can_queue = can_queue
+            tx.seats = seats
             ctx = self._context(tx, token, request_id)
             result = work(ctx)
             followers.run(ctx)

@@ -1,17 +1,18 @@
 """Runs work in transactions, and turns the database's own trouble into a 503."""
 
 import sqlite3
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import psycopg
 from sqlalchemy import URL, Connection
-from sqlalchemy.exc import DatabaseError, DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import DBAPIError
 
 from quantum.db import changelog, engines
+from quantum.db.sqlite_guard import SqliteGuard
 from quantum.db.transaction import Contended, Tx
+from quantum.db.trouble import DAMAGED, READ_ONLY, trouble_as_503, trouble_of
 from quantum.errors import OutcomeUnknown, ServerOutdated, ServiceUnavailable
 
 T = TypeVar("T")
@@ -21,7 +22,6 @@ _ATTEMPTS = 5
 _BEGIN_WRITE = {False: "BEGIN IMMEDIATE", True: "BEGIN ISOLATION LEVEL READ COMMITTED"}
 _BEGIN_READ = {False: "BEGIN", True: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
 _CLOCK = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
-_AWAY = "The database cannot be used just now. Try again; the server's log says why."
 
 
 class Database:
@@ -30,10 +30,7 @@ class Database:
         self.postgres = self.engine.dialect.name == "postgresql"
         self.on_change: Callable[[], None] = lambda: None
         """Called after each commit that added to the change log."""
-        # SQLite's own wait for its write lock polls; a queue here cuts p99 tenfold.
-        self._writer: AbstractContextManager[object] = (
-            nullcontext() if self.postgres else threading.Lock()
-        )
+        self._guard = None if self.postgres else SqliteGuard(self.engine)
         self.keep_to({})
 
     def keep_to(self, schema: Mapping[str, str]) -> None:
@@ -69,7 +66,10 @@ class Database:
         self.engine.dispose()
 
     def _write_once(self, work: Callable[[Tx], T], locks: frozenset[str]) -> T:
-        with self._writer, self._transaction(_BEGIN_WRITE[self.postgres]) as tx:
+        turn = self._guard.turn() if self._guard else nullcontext()
+        with turn, self._transaction(_BEGIN_WRITE[self.postgres]) as tx:
+            if self._guard:
+                self._guard.check(tx.connection)
             tx.lock(*locks)
             result = work(tx)
             if tx.entries:
@@ -93,7 +93,18 @@ class Database:
                             f"The database's schema has changed from '{known}' to '{found}' since "
                             "this server started. Upgrade this server, and start it again."
                         )
-                yield Tx(connection, seconds)
+                try:
+                    yield Tx(connection, seconds)
+                except DBAPIError as error:
+                    self._learn_from(error.orig, connection)
+                    raise
+
+    def _learn_from(self, error: BaseException | None, connection: Connection) -> None:
+        trouble = trouble_of(error)
+        if trouble is READ_ONLY:  # This connection would stay so.
+            connection.invalidate()
+        elif trouble is DAMAGED and self._guard:
+            self._guard.suspect = True
 
     def _begin(self, begin: str) -> tuple[Connection, tuple[Any, ...]]:
         """It goes straight to the driver, so that on PostgreSQL it is all one round trip."""
@@ -112,9 +123,10 @@ class Database:
             except (psycopg.Error, sqlite3.Error) as error:
                 if broken := self.postgres and driver.closed:  # Pooled since before a restart.
                     connection.invalidate()
+                self._learn_from(error, connection)
                 connection.close()
                 if not broken or (stale := stale + 1) > engines.POOL_SIZE:
-                    raise ServiceUnavailable(_AWAY) from error
+                    raise trouble_of(error).error() from error
 
 
 def _commit(tx: Tx) -> None:
@@ -127,16 +139,3 @@ def _commit(tx: Tx) -> None:
             "The database went away as the change was being committed, so it may or may not have "
             "been made. Look, or send it again with the same Idempotency-Key."
         ) from error.orig
-
-
-@contextmanager
-def trouble_as_503() -> Iterator[None]:
-    """The database's own words stay in `__cause__`: they are for the operator, not the caller."""
-    try:
-        yield
-    except DBAPIError as error:
-        # SQLite reports a damaged file as a plain DatabaseError. Its subclasses are our bugs.
-        theirs = type(error) in (OperationalError, InterfaceError, DatabaseError)
-        if not (theirs or error.connection_invalidated):
-            raise
-        raise ServiceUnavailable(_AWAY) from error.orig

@@ -76,7 +76,10 @@ def create(url: URL) -> Engine:
     except FileExistsError:
         pass
     except OSError as error:
-        raise ConfigError(f"Cannot create the database {url.database}: {error.strerror}.") from None
+        raise ConfigError(
+            f"Cannot create the database {url.database}: {error.strerror}. See that its folder "
+            "exists, has room, and can be written to by this user."
+        ) from None
     engine = create_engine(url, connect_args={"check_same_thread": False, "timeout": 10}, **_COMMON)
     event.listen(engine, "connect", _prepare_sqlite)
     return engine

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from sqlalchemy import func, select
 
-from quantum.db.database import Database, trouble_as_503
+from quantum.db.database import Database
 from quantum.db.engines import SILENCE_SECONDS
 from quantum.db.transaction import lock_key
+from quantum.db.trouble import trouble_as_503
 from quantum.errors import ServiceUnavailable
 
 Check = Callable[[], None]

@@ -1,6 +1,7 @@
 """One open transaction."""
 
 import hashlib
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -71,8 +72,8 @@ class Tx:
         self.now = timestamp(self.seconds)
         self.entries: list[Entry] = []
         """Appended to the change log as the transaction commits."""
-        self.can_queue = False
-        """Whether whoever asked for it would rather have `Crowded` than wait."""
+        self.seats: threading.Semaphore | None = None
+        """If whoever asked for it can take `Crowded`: how many more threads may wait for locks."""
         self.request_id: str | None = None
         """Stored with those entries."""
         self.afterwards: list[Callable[[], object]] = []
@@ -110,7 +111,7 @@ class Tx:
 
     def lock_or_queue(self, name: str) -> None:
         """`lock`, for a name that more callers may want at once than a server has threads."""
-        may_refuse = self.postgres and self.can_queue and name not in self._locked
+        may_refuse = self.postgres and self.seats and name not in self._locked
         if may_refuse and not self.scalar(_TRY_LOCK, keys=[lock_key(name)]):
             raise Crowded(name)
         self.lock(name)
@@ -127,6 +128,18 @@ class Tx:
         if early and not self.scalar(_TRY_LOCK, keys=early):
             raise Contended([*self._locked, *new])
         if late := new[len(early) :]:
-            self.run(_LOCK, keys=[lock_key(name) for name in late])
+            self._wait_for(late)
             self._highest = _rank(late[-1])
         self._locked.update(new)
+
+    def _wait_for(self, names: Sequence[str]) -> None:
+        if self.seats is None or self.seats.acquire(blocking=False):
+            try:
+                self.run(_LOCK, keys=[lock_key(name) for name in names])
+            finally:
+                if self.seats:
+                    self.seats.release()
+            return
+        for name in names:
+            if not self.scalar(_TRY_LOCK, keys=[lock_key(name)]):
+                raise Crowded(name)

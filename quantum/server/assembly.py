@@ -26,6 +26,7 @@ from quantum.core.webhooks.dispatch import Dispatcher
 from quantum.core.webhooks.settings import WebhookSettings
 from quantum.db import engines, migrate
 from quantum.db.database import Database
+from quantum.db.trouble import trouble_of
 from quantum.errors import ConfigError, HTTPUnauthorized, LoadError, ServiceUnavailable
 from quantum.model.quotas import QuotaSettings
 from quantum.plugin import Listener, Plugin
@@ -69,6 +70,8 @@ class Assembly:
             handle=Handle,
         )
         self.settings.folder.make()
+        if self.settings.database is None:
+            self.settings.folder.refuse_lost_database()
         with ExitStack() as stack:
             database = Database(self._url)
             stack.callback(database.close)
@@ -179,7 +182,10 @@ def explained(database: Database) -> Iterator[None]:
     except (ServiceUnavailable, ProgrammingError) as error:  # The second, for a lack of rights.
         where = database.engine.url.set(query={}).render_as_string(hide_password=True)
         cause = " ".join(str(error.__cause__).split())
-        raise ConfigError(f"Cannot use the database {where}: {cause}") from None
+        mend = trouble_of(error.__cause__).mend
+        if isinstance(error, ProgrammingError):
+            mend = "See that its user owns it."
+        raise ConfigError(f"Cannot use the database {where}: {cause.rstrip('.')}. {mend}") from None
 
 
 def _ensure_admin_token(database: Database, settings: ServerSettings) -> None:
