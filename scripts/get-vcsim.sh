@@ -4,7 +4,7 @@
 #   $(get-vcsim.sh) esx|vc 127.0.0.1:0 CERTIFICATE-AND-KEY.pem
 #
 # Go and govmomi come from the system's packages, which are unpacked and not installed. The program
-# is kept in ~/.cache/quantum/vcsim (or under XDG_CACHE_HOME). docs/esx.md says what is corrected.
+# is kept in ~/.cache/quantum/vcsim (or under XDG_CACHE_HOME). docs/hypervisors.md says what is corrected.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 source "$(dirname "$0")/lib.sh"

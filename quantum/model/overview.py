@@ -1,4 +1,4 @@
-"""What the status page and `quantum status` show. docs/status.md describes it.
+"""What the status page and `quantum status` show. docs/monitoring.md describes it.
 
 A field that may be None for no other reason is None for all but an admin.
 """

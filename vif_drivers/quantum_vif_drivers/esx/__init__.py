@@ -1,4 +1,4 @@
-"""The VIF driver for ESXi and vCenter. docs/esx.md describes it."""
+"""The VIF driver for ESXi and vCenter. docs/hypervisors.md describes it."""
 
 from quantum_vif_drivers.esx.driver import EsxDriver
 
