@@ -113,7 +113,7 @@ class RemoteDriver(VifDriver):
         raise PlugError("This hypervisor cannot lock a NIC to its addresses.")
 
 
-def load_driver(name: str, /, config: Path | str | None = None, **settings: Any) -> VifDriver:
+def load_driver(name: str, /, *, config: Path | str | None = None, **settings: Any) -> VifDriver:
     """The installed driver `name`, set up by keywords or by its section of a config file."""
     kind: type[VifDriver] = loader.load(loader.VIF_DRIVERS, name, VifDriver)
     if settings and config is not None:

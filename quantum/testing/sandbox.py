@@ -19,10 +19,9 @@ T = TypeVar("T")
 
 
 class PretendHost:
-    """Speaks the agent's protocol when it is told to, and touches no device.
+    """Speaks the agent's protocol when it is told to, and touches no device."""
 
-    Only `Sandbox.host` makes one.
-    """
+    _internal = ("__init__",)  # `Sandbox.host` makes one.
 
     def __init__(self, client: Client, host: Host) -> None:
         self.name = host.name
@@ -74,7 +73,7 @@ class Sandbox:
     def client(self, project: str, *, role: str = "member") -> Client:
         return self._client(self.api.create("token", project_id=project, role=role)["secret"])
 
-    def host(self, name: str, physical_networks: Sequence[str] = ("physnet1",)) -> PretendHost:
+    def host(self, name: str, *, physical_networks: Sequence[str] = ("physnet1",)) -> PretendHost:
         """Register a host that has an end for tunnels, and uplinks to these physical networks."""
         token = self.api.create("token", role="agent", hosts=[name])["secret"]
         uplinks = {physical: f"eth{n}" for n, physical in enumerate(physical_networks, 1)}

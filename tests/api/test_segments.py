@@ -24,7 +24,7 @@ from tests.support.servers import Cloud, addresses
 def racks(tmp_path_factory, new_store):
     config = new_store() + "[basic_vlan]\nvlan_ranges = rack1:100:199, rack2:100:199\n"
     with Cloud(tmp_path_factory.mktemp("racks"), config) as cloud:
-        cloud.hosts = {n: cloud.host(f"host{n}", [f"rack{n}"]) for n in (1, 2, 3)}
+        cloud.hosts = {n: cloud.host(f"host{n}", physical_networks=[f"rack{n}"]) for n in (1, 2, 3)}
         yield cloud
 
 
@@ -163,7 +163,10 @@ def test_a_host_that_registers_later_decides_then(racks):
     network, _ = routed(racks)
     near, lost = racks.port(network, "late2"), racks.port(network, "late3")
     assert (near["ip_allocation"], near["fixed_ips"]) == ("deferred", [])
-    racks.host("late2", ["rack2"]), racks.host("late3", ["rack3"])
+    (
+        racks.host("late2", physical_networks=["rack2"]),
+        racks.host("late3", physical_networks=["rack3"]),
+    )
     assert addresses(racks.api.get("port", near["id"])) == ["10.0.2.2"]
     lost = racks.api.get("port", lost["id"])
     assert (lost["binding:vif_type"], lost["fixed_ips"]) == ("binding_failed", [])

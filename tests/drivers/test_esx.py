@@ -358,7 +358,7 @@ def test_another_process_plugging_the_same_port_makes_no_second_nic(
     script = (
         "import sys, msgspec; from quantum.vif import Vif, load_driver;"
         "_, file, vif, vm = sys.argv;"
-        "load_driver('esx', file).plug(msgspec.json.decode(vif, type=Vif), vm)"
+        "load_driver('esx', config=file).plug(msgspec.json.decode(vif, type=Vif), vm)"
     )
     command = [sys.executable, "-c", script, config, msgspec.json.encode(vif), guest.name]
     requests.before("ReconfigVM_Task", lambda: subprocess.run(command, check=True))
@@ -574,7 +574,7 @@ def test_bad_settings_are_refused(tmp_path, lines, words):
     path = tmp_path / "esx.conf"
     path.write_text("[esx]\n" + "".join(f"{k} = {v}\n" for k, v in {**good, **lines}.items()))
     with pytest.raises(ConfigError, match=words) as caught:
-        load_driver("esx", path)
+        load_driver("esx", config=path)
     assert "hunter2" not in str(caught.value)
 
 

@@ -35,9 +35,11 @@ def test_half_an_answer_is_never_an_empty_one(reply):
         answered_with(reply)
 
 
-def test_an_error_that_it_does_not_know_keeps_its_family_and_words():
-    with pytest.raises(Conflict, match="racks are full"):
+def test_an_error_that_it_does_not_know_keeps_its_family_type_and_words():
+    with pytest.raises(Conflict, match="racks are full") as caught:
         answered_with(http(409, b'{"NeutronError": {"type": "New", "message": "racks are full"}}'))
+    assert (caught.value.type, caught.value.status) == ("New", 409)
+    assert (Conflict("").type, NetworkNotFound("").type) == ("Conflict", "NetworkNotFound")
 
 
 @pytest.mark.parametrize(
