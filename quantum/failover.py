@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _KEY = "Idempotency-Key"
 _PROBE = "/extensions/agent"  # It is cheap, any token may read it, and it needs the database.
 _PAUSE_SECONDS = 0.5
-_WATCH = re.compile(r"[?&]wait=(\d+)")
+_WATCH = re.compile(r"[?&]wait=(\d+(?:\.\d+)?)")
 
 
 class Servers:
@@ -84,7 +84,7 @@ class Servers:
     ) -> tuple[tuple[int, bytes] | QuantumError, bool]:
         """The answer, or why to ask another; and whether this one may have done the work."""
         watch = _WATCH.search(request.target)
-        quiet_until = time.monotonic() + (int(watch[1]) if watch else 0)
+        quiet_until = time.monotonic() + (float(watch[1]) if watch else 0)
         vigil = Vigil(patience, partial(self._should_leave, link, quiet_until, patience))
         sent: list[None] = []
         try:

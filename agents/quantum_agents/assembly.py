@@ -13,7 +13,6 @@ from quantum.client import Client
 from quantum.config import Config
 from quantum.errors import ConfigError, LoadError
 from quantum.model import Host
-from quantum.model.hoststate import MAX_WAIT_SECONDS
 from quantum.vif import RemoteDriver
 from quantum_agents.dhcp import Dhcp, DhcpSettings
 from quantum_agents.drivers import OTHER_DRIVERS, load_drivers
@@ -22,13 +21,12 @@ from quantum_agents.loop import Agent
 from quantum_agents.metadata import Metadata
 from quantum_agents.remote.assembly import assemble_remote
 from quantum_agents.remote.loop import RemoteAgent
+from quantum_agents.server import SILENCE_SECONDS
 from quantum_agents.service import Service, Surroundings
 from quantum_agents.settings import AgentSettings
 from quantum_agents.store import Store
 from quantum_agents.switch import Switch
 from quantum_agents.takeover import Takeover
-
-_SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
 
 
 def assemble(
@@ -101,7 +99,7 @@ def _client(path: Path, config: Config, settings: AgentSettings) -> Client:
     urls = list(settings.server)
     random.Random(settings.host).shuffle(urls)  # So that hosts spread over the servers.
     try:
-        return Client(urls, settings.token, ca=trust(path, settings), timeout=_SILENCE_SECONDS)
+        return Client(urls, settings.token, ca=trust(path, settings), timeout=SILENCE_SECONDS)
     except ConfigError as error:
         raise config.error("agent", None, str(error)) from None
 

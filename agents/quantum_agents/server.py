@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
 _MAX_OUTCOMES = 20  # In one report. Each may hold a long description.
@@ -55,6 +56,21 @@ def _path(host: str) -> str:
 def get_state(client: Client, host: str, query: Mapping[str, object] | None = None) -> HostUpdate:
     path = f"{_path(host)}/state"
     return client.request("GET", path, reply=HostUpdate, query=query, headers=_HEADERS)
+
+
+class Pace:
+    """Keeps an agent's periodic requests at moments of its own.
+
+    Were each a whole period after the last, agents that came back together would stay together.
+    """
+
+    def __init__(self) -> None:
+        self._phase = random.random()
+
+    def seconds(self, period: float) -> float:
+        """Until its next moment. That is at most `period`, and never nothing."""
+        left = (self._phase * period - time.monotonic()) % period
+        return min(round(left + 0.001, 3), period)
 
 
 class Retry:
@@ -90,6 +106,7 @@ class Reporter:
         self._store = store
         self._wakeup = threading.Condition()
         self._heartbeat_seconds: float | None = None
+        self._pace = Pace()
         self._due = False
         self._ports: dict[str, PortReport] = {}
         self._outcomes: dict[str, Outcome] = {}
@@ -174,7 +191,7 @@ class Reporter:
     def _send_one(self) -> None:
         with self._wakeup:
             if not self._due:
-                self._wakeup.wait(self._heartbeat_seconds)
+                self._wakeup.wait(self._pace.seconds(self._heartbeat_seconds or 1))
             self._due = False
             number = self._number = self._number + 1
             outcomes = dict(islice(self._outcomes.items(), _MAX_OUTCOMES))
@@ -257,6 +274,7 @@ class Watcher:
         self._failed = failed
         self._state: HostState | None = None
         self._orders: tuple[Order, ...] = ()
+        self._pace = Pace()
         self.in_touch = False
 
     def run(self) -> NoReturn:
@@ -282,9 +300,13 @@ class Watcher:
         if self._reporter.forgotten.is_set():
             self._reporter.forgotten.clear()
             self._state = None
-        # After a failure, only an answer shows that the host is in step again.
-        before, wait = self._state, MAX_WAIT_SECONDS if self.in_touch else 0
-        query = {"cursor": before.cursor, "wait": wait} if before else None
+        query: dict[str, object]
+        if before := self._state:
+            # After a failure, only an answer shows that the host is in step again.
+            wait = self._pace.seconds(MAX_WAIT_SECONDS) if self.in_touch else 0
+            query = {"cursor": before.cursor, "wait": wait}
+        else:  # Whole states are given in turn, so a silence need not mean that the server is ill.
+            query = {"wait": MAX_WAIT_SECONDS}
         update = get_state(self._client, self._host, query)
         if before is None and not update.complete:
             raise Unreachable("The server gave a part of the state when asked for all of it.")
