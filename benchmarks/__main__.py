@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from benchmarks import api, failover, filters, first_packet, report, why
+from benchmarks import api, failover, filters, first_packet, report, scale, why
 from benchmarks.measuring import CHECKOUT, BenchError, describe_machine
 
 # The labs go first: they may ask for a password, and the API's part is long.
@@ -18,6 +18,7 @@ BENCHMARKS = {
     "failover": failover,
     "filters": filters,
     "why": why,
+    "scale": scale,
     "api": api,
 }
 PAGE = report.Page(CHECKOUT / "docs" / "performance.md")

@@ -41,11 +41,11 @@ def neutron(folder: Path, installation: Path) -> Iterator[Server]:
 
 
 @contextmanager
-def quantum(folder: Path, database: str | None = None) -> Iterator[Server]:
+def quantum(folder: Path, database: str | None = None, sections: str = "") -> Iterator[Server]:
     """`quantum server` with its default settings, but for quotas: those are on, and set high."""
     folder.mkdir()
     config, log, state = folder / "server.conf", folder / "server.log", folder / "state"
-    config.write_text(roomy(f"[server]\ndatabase = {database}\n" if database else ""))
+    config.write_text(roomy((f"[server]\ndatabase = {database}\n" if database else "") + sections))
     command = [sys.executable, "-m", "quantum", "server", f"--config={config}"]
     command += [f"--state-dir={state}", "--listen=127.0.0.1:0"]
     with (
