@@ -1,4 +1,4 @@
-"""Pieces of error messages."""
+"""Pieces of error messages and log lines: quoting a user's words, and guessing what was meant."""
 
 import difflib
 import reprlib
