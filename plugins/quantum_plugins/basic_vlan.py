@@ -39,6 +39,14 @@ class VlanRange(NamedTuple):
         return self.physical_network + bounds
 
 
+def as_id_ranges(ranges: Sequence[VlanRange]) -> list[IdRange]:
+    return [
+        IdRange(network_type="vlan", physical_network=name, low=ids[0], high=ids[-1])
+        for name, ids in ranges
+        if ids
+    ]
+
+
 class BasicVlan(Plugin):
     """A VLAN id for each network, from the operator's ranges.
 
@@ -64,12 +72,7 @@ class BasicVlan(Plugin):
     section = "basic_vlan"
 
     def id_ranges(self) -> Sequence[IdRange]:
-        ranges = self.settings.vlan_ranges
-        return [
-            IdRange(network_type="vlan", physical_network=name, low=ids[0], high=ids[-1])
-            for name, ids in ranges
-            if ids
-        ]
+        return as_id_ranges(self.settings.vlan_ranges)
 
     def default_mtu(self) -> int:
         return self.settings.mtu

@@ -41,7 +41,7 @@ MAX_AUTOCONFIGURED = 4
 _table, _networks = tables.subnets, tables.networks
 _IPV6_MODE = Nullable(Choice(("dhcpv6-stateful", "dhcpv6-stateless", "slaac")))
 _POOL = Object(Pool, {"start": Ip(), "end": Ip()})
-_ROUTE = Object(HostRoute, {"destination": Cidr(), "nexthop": Ip()})
+HOST_ROUTE = Object(HostRoute, {"destination": Cidr(), "nexthop": Ip()})
 _NETWORK_OF = select(_table.c.network_id).where(_table.c.id == bindparam("id"))
 
 
@@ -64,7 +64,7 @@ class Subnets(OwnedResource[Subnet]):
         Field("cidr", Cidr(), create=Who.ANYONE),
         editable("gateway_ip", Nullable(Ip())),
         editable("allocation_pools", ListOf(_POOL, MAX_ITEMS, repeats=True)),
-        editable("host_routes", Nullable(ListOf(_ROUTE, MAX_ITEMS), ()), default=()),
+        editable("host_routes", Nullable(ListOf(HOST_ROUTE, MAX_ITEMS), ()), default=()),
         editable("dns_nameservers", Nullable(ListOf(Ip(), MAX_ITEMS), ()), default=()),
         editable("enable_dhcp", Boolean(), default=True),
         editable("distributed", Boolean(), default=True),

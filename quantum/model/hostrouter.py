@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from quantum.model.resources import HostRoute
+from quantum.model.routing import Mode
 
 
 class HostFloatingIp(Struct, frozen=True, kw_only=True):
@@ -23,7 +24,7 @@ class HostRouter(Struct, frozen=True, kw_only=True):
     """Each port that it names is among the host's ports, with its MAC, addresses and segment."""
 
     id: str
-    mode: Literal["distributed", "single", "ha"]
+    mode: Mode
     admin_state_up: bool = True
     interfaces: tuple[str, ...] = ()
     """Ports with the role `router`. For a distributed one, `central` on the port says that this

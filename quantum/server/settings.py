@@ -13,6 +13,7 @@ from quantum.errors import ConfigError
 from quantum.hints import shown
 from quantum.model import Settings
 from quantum.model.dhcp import Domain
+from quantum.model.routing import Mode
 from quantum.statedir import StateFolder, default_path
 
 
@@ -64,7 +65,7 @@ class ServerSettings(Settings, frozen=True):
     keep_unheard_seconds: float = 7 * 24 * 3600
     keep_history_days: float = 90
     dns_domain: Domain = Domain("internal")
-    default_router_mode: Literal["distributed", "single", "ha"] = "distributed"
+    default_router_mode: Mode = "distributed"
     members_choose_router_mode: bool = True
     require_port_filter: bool = False
     log_level: Level = "info"

@@ -5,12 +5,14 @@ import hmac
 import json
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import ThreadingMixIn
+
+from tests.support.standins import QuietHandler, StandIn
 
 SECRET = "s3cret # and %"
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         nova, instance = self.server, self.headers.get("X-Instance-ID", "")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
@@ -39,31 +41,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_POST = do_GET
 
-    def log_message(self, *arguments):
-        pass
 
-
-class Nova(ThreadingHTTPServer):
-    """It listens on the loopback of the namespace that it is made in."""
-
+class Nova(ThreadingMixIn, StandIn):
+    daemon_threads = True
     request_queue_size = 128
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.secret = SECRET
         self.seen = []
         self.go_on = threading.Event()
 
-    def server_bind(self):
-        self.socket.bind(self.server_address)  # Without looking its own name up.
-        self.server_port = self.socket.getsockname()[1]
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
     def __exit__(self, *exception):
         self.go_on.set()
-        self.shutdown()
-        self.server_close()
+        super().__exit__(*exception)

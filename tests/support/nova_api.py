@@ -2,10 +2,9 @@
 
 import json
 import secrets
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from tests.support.standins import QuietHandler, StandIn
 from tests.support.waiting import wait_for
 
 PASSWORD = "pa#ss %word"
@@ -30,7 +29,7 @@ def settings(url):
     }
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_POST(self):
         nova, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path == "/identity/v3/auth/tokens":
@@ -63,33 +62,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    def log_message(self, *arguments):
-        pass
 
-
-class NovaApi(HTTPServer):
-    """It listens on the loopback of the namespace that it is made in."""
-
+class NovaApi(StandIn):
     def __init__(self, port=0):
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler, port)
         self.tokens, self.events = [], []
         self.codes = {}
         """Nova's verdict on an instance's events, if it is not 200."""
         self.refusal = None
         self.locked_out = False
-
-    def server_bind(self):
-        self.socket.bind(self.server_address)  # Without looking its own name up.
-        self.server_port = self.socket.getsockname()[1]
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
 
     def token_body(self):
         endpoints = [

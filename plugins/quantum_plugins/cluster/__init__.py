@@ -8,7 +8,7 @@ from quantum import model
 from quantum.errors import InvalidInput, NoNetworkAvailable
 from quantum.model import Network, Segment
 from quantum.plugin import Extension, IdRange, Plugin, SegmentRequest, Transaction
-from quantum_plugins.basic_vlan import HIGHEST_VLAN, LOWEST_VLAN, BasicVlan, VlanRange
+from quantum_plugins.basic_vlan import HIGHEST_VLAN, LOWEST_VLAN, BasicVlan, VlanRange, as_id_ranges
 from quantum_plugins.cluster import members
 
 _HIGHEST_VNI = 2**24 - 1
@@ -33,12 +33,7 @@ class Cluster(Plugin):
     migrations = Path(__file__).with_name("migrations")
 
     def id_ranges(self) -> Sequence[IdRange]:
-        ranges = self.settings.vlan_ranges
-        return [
-            IdRange(network_type="vlan", physical_network=name, low=ids[0], high=ids[-1])
-            for name, ids in ranges
-            if ids
-        ]
+        return as_id_ranges(self.settings.vlan_ranges)
 
     def default_mtu(self) -> int:
         return self.settings.mtu

@@ -17,7 +17,7 @@ from quantum.core.routing import claims, placement, routers, translations, wirin
 from quantum.core.routing.checks import bad
 from quantum.core.routing.routers import ROUTERS
 from quantum.core.routing.wiring import Interface, Wiring
-from quantum.core.subnets import SUBNETS
+from quantum.core.subnets import HOST_ROUTE, SUBNETS
 from quantum.db import tables
 from quantum.db.tables.pools import subnetpools
 from quantum.db.tables.routing import router_interfaces
@@ -58,7 +58,7 @@ TO_ADD = Object(_Named, {**_IDS, "as_gateway": Boolean()}, all_required=False)
 TO_REMOVE = Object(_Named, _IDS, all_required=False)
 ROUTES = Object(
     lambda routes: routes,
-    {"routes": Nullable(ListOf(routers.ROUTE, routers.MAX_ITEMS, repeats=True), ())},
+    {"routes": Nullable(ListOf(HOST_ROUTE, routers.MAX_ITEMS, repeats=True), ())},
 )
 
 

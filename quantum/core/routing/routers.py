@@ -15,7 +15,6 @@ from quantum.core.fields import Field, Values
 from quantum.core.kinds import (
     Boolean,
     Choice,
-    Cidr,
     Ip,
     Kind,
     ListOf,
@@ -31,6 +30,7 @@ from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filt
 from quantum.core.routing import checks, claims, external, placement, translations, wiring
 from quantum.core.routing.checks import OTHER_MODES, bad
 from quantum.core.routing.wiring import Wiring
+from quantum.core.subnets import HOST_ROUTE
 from quantum.db import records
 from quantum.db.tables import addresses, subnets
 from quantum.db.tables.routing import router_hosts, router_interfaces, routers
@@ -41,9 +41,8 @@ from quantum.errors import (
     RouterInUse,
     RouterNotFound,
 )
-from quantum.model import HostRoute, Router
+from quantum.model import Router
 
-ROUTE = Object(HostRoute, {"destination": Cidr(), "nexthop": Ip()})
 MAX_ITEMS = 256
 _LABELS = {"name", "description", "tags"}
 _CHOOSER = Who.MODE_CHOOSER
@@ -124,7 +123,7 @@ class Routers(OwnedResource[Router]):
             for name in ("distributed", "ha")
         ),
         editable("external_gateway_info", _GatewayInfo(), attr="gateway", get=_gateway_info),
-        Field("routes", Nullable(ListOf(ROUTE, MAX_ITEMS), ()), update=Who.ANYONE),
+        Field("routes", Nullable(ListOf(HOST_ROUTE, MAX_ITEMS), ()), update=Who.ANYONE),
         Field("source_addresses", ListOf(Ip(), MAX_ITEMS)),
         Field("status", Choice(("ACTIVE", "BUILD", "DOWN", "ERROR"))),
         Field("status_reason", Text(status.MAX_REASON)),
