@@ -1,8 +1,21 @@
-"""Writing files that must survive a crash."""
+"""Writing files that must survive a crash, and reading those that may not have."""
 
 import os
 import tempfile
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+def decoded(raw: bytes, kind: type[T]) -> T:
+    """JSON that may be damaged in any way, for which it raises `ValueError` alone."""
+    try:
+        return msgspec.json.decode(raw, type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
 
 
 def write_atomically(path: Path, content: bytes | str, mode: int = 0o600) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from quantum.errors import ConfigError
-from quantum.files import write_atomically
+from quantum.files import decoded, write_atomically
 from quantum.model.hoststate import HostState, HostUpdate
 
 FORMAT = 1
@@ -62,7 +62,10 @@ class Store:
                 f"Another agent is using {folder}. Stop it, or give each its own state_dir."
             ) from None
         except OSError as error:
-            raise ConfigError(f"Cannot use {folder} as state_dir: {error.strerror}.") from None
+            raise ConfigError(
+                f"Cannot use {folder} as state_dir: {error.strerror}. Give it room and let it be "
+                "written to, or name another."
+            ) from None
         found, state = self._format(), self.read()
         if found != FORMAT:
             with suppress(OSError):  # A full disk shows as soon as there is a state to save.
@@ -86,14 +89,14 @@ class Store:
             raw = self.path.read_bytes()
             # What follows the last line break is an append that a crash cut short.
             first, *rest = raw.split(b"\n")[:-1] or [raw]
-            self._refuse_newer(msgspec.json.decode(first, type=_Version).format)
-            snapshot = msgspec.json.decode(first, type=_Snapshot)
+            self._refuse_newer(decoded(first, _Version).format)
+            snapshot = decoded(first, _Snapshot)
             state = HostState().updated(snapshot.state)
             for line in rest:
-                state = state.updated(msgspec.json.decode(line, type=HostUpdate))
+                state = state.updated(decoded(line, HostUpdate))
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, msgspec.DecodeError) as error:
+        except (OSError, ValueError) as error:
             self.problem = (
                 f"The saved state {self.path} cannot be read: {error}. "
                 "The host stays as it is until the server answers."
@@ -172,7 +175,8 @@ class Store:
                 self.path.unlink()
             self.problem = (
                 f"Cannot save the state in {self.path}: {error.strerror}. "
-                "After a reboot, this host would wait for the server."
+                "After a reboot, this host would wait for the server. Free some space there, or "
+                "mend the disk."
             )
         else:
             self.problem, self._room, self._unflushed = "", len(line) + _SLACK_BYTES, False

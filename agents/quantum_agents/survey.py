@@ -5,17 +5,16 @@ times as long by `ip` or pyroute2.
 """
 
 import errno
-import os
 import socket
 import struct
 import sys
 from collections.abc import Iterator
 from ipaddress import ip_address
 
+from quantum_agents import netlink
 from quantum_agents.layouts import PROTOCOL, Found, FoundDevice, Route
+from quantum_agents.netlink import HEADER
 
-_HEADER = struct.Struct("=IHHII")  # Length, type, flags, sequence, sender.
-_ATTRIBUTE = struct.Struct("=HH")  # Length and type.
 _LINK = struct.Struct("=4xiI4x")  # Index and flags.
 _ADDRESS = struct.Struct("=xB2xi")  # Prefix length and device.
 _ROUTE = struct.Struct("=BB3xB6x")  # Family, prefix length and protocol. A rule's is as long.
@@ -28,7 +27,6 @@ _PROXIES = struct.pack("=B9xBx", socket.AF_INET, 8)
 _GET_TABLES, _GET_GENERATION = 0xA01, 0xA10
 _NETLINK_NETFILTER = 12
 _REQUEST, _MULTIPART, _INTERRUPTED, _DUMP = 1, 2, 0x10, 0x300
-_ERROR, _DONE = 2, 3
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_MASTER, _IFLA_LINKINFO = (
     1,
     3,
@@ -58,7 +56,7 @@ def survey() -> Found:
     devices = {
         names[index]: FoundDevice(
             index=index,
-            kind=_text(_attributes(link.get(_IFLA_LINKINFO, b"")).get(_IFLA_INFO_KIND, b"")),
+            kind=_text(netlink.attributes(link.get(_IFLA_LINKINFO, b"")).get(_IFLA_INFO_KIND, b"")),
             peer_index=_number(link, _IFLA_LINK),
             mac_address=link.get(_IFLA_ADDRESS, b"").hex(":"),
             mtu=_number(link, _IFLA_MTU),
@@ -104,11 +102,8 @@ def table_names() -> list[tuple[str, str]]:
 
 
 def _route(family: int, length: int, route: dict[int, bytes], names: dict[int, str]) -> Route:
-    hops, rest = [], route.get(_RTA_MULTIPATH, b"")
-    while rest:
-        size, index = _HOP.unpack_from(rest)
-        hops.append((index, _attributes(rest[_HOP.size : size])))
-        rest = rest[size:]
+    ways = netlink.records(_HOP, route.get(_RTA_MULTIPATH, b""))
+    hops = [(index, netlink.attributes(hop[_HOP.size :])) for (_, index), hop in ways]
     (device, via), *others = (
         (names.get(index, ""), str(ip_address(hop[_RTA_GATEWAY])) if _RTA_GATEWAY in hop else "")
         for index, hop in hops or [(_number(route, _RTA_OIF), route)]
@@ -126,13 +121,13 @@ def _route(family: int, length: int, route: dict[int, bytes], names: dict[int, s
 def _ask(
     line: socket.socket, kind: int, head: struct.Struct, flags: int = _DUMP, about: bytes = b""
 ) -> list[_Message]:
-    request = _HEADER.pack(_HEADER.size + head.size, kind, _REQUEST | flags, 0, 0)
+    request = HEADER.pack(HEADER.size + head.size, kind, _REQUEST | flags, 0, 0)
     for _ in range(_TRIES):
         line.send(request + (about or bytes(head.size)))
         answers = list(_answers(line))
         if not any(flags & _INTERRUPTED for flags, _ in answers):
             return [
-                (head.unpack_from(body), _attributes(body[head.size :]))
+                (netlink.fields(head, body), netlink.attributes(body[head.size :]))
                 for _, body in answers
                 if body
             ]
@@ -141,27 +136,14 @@ def _ask(
 
 def _answers(line: socket.socket) -> Iterator[tuple[int, bytes]]:
     while True:
-        data, offset = line.recv(1 << 16), 0
-        while offset < len(data):
-            length, kind, flags, _, _ = _HEADER.unpack_from(data, offset)
-            body = data[offset + _HEADER.size : offset + length]
-            if kind in (_ERROR, _DONE):
-                if code := -struct.unpack_from("=i", body)[0]:
-                    raise OSError(code, os.strerror(code))
+        for kind, flags, message in netlink.messages(line.recv(1 << 16)):
+            body = message[HEADER.size :]
+            if kind in netlink.ENDS:
+                netlink.raise_if_refused(message)
                 body = b""
             yield flags, body
             if not (body and flags & _MULTIPART):
                 return
-            offset += (length + 3) & ~3
-
-
-def _attributes(data: bytes) -> dict[int, bytes]:
-    found, offset = {}, 0
-    while offset < len(data):
-        length, kind = _ATTRIBUTE.unpack_from(data, offset)
-        found[kind & 0x3FFF] = data[offset + _ATTRIBUTE.size : offset + length]
-        offset += (length + 3) & ~3
-    return found
 
 
 def _number(attributes: dict[int, bytes], kind: int) -> int:

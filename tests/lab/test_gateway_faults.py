@@ -24,6 +24,10 @@ from tests.lab.gateways import (
 from tests.support.waiting import wait_for
 
 
+def gateway_files(host):
+    return list(host.holder.proc.glob("root/run/quantum-gateways/*"))
+
+
 def test_each_host_stands_alone_and_a_guest_takes_its_floating_ip_along(each_lab):
     lab, outside = each_lab, each_lab.outside
     host1, host2, host3 = lab.hosts
@@ -214,7 +218,7 @@ def test_damage_is_mended_and_nothing_is_left_behind(each_lab):
         return (
             [*namespaces(host, "router"), *namespaces(host, "edge")],
             [line for line in host.run("ip", "-br", "link").stdout.split() if line[:2] == "ql"],
-            list(host.state_dir.glob("gateways/*")),
+            gateway_files(host),
             host.run("sysctl", "-n", *sysctls).stdout,
         )
 
@@ -313,6 +317,6 @@ def test_a_single_router_survives_a_reboot_and_moves_when_its_host_dies(new_lab)
     assert ping(outside, floating)
 
     first.start()
-    wait_for(lambda: not [*first.state_dir.glob("gateways/*")], "the old host to let go")
+    wait_for(lambda: not gateway_files(first), "the old host to let go")
     assert first not in hosts_of(lab, router)
     assert seen_as(guest, outside, outside.beyond) == floating

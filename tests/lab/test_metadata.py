@@ -140,7 +140,7 @@ def test_the_service_comes_back_by_itself(lab):
     one.run(
         *inside, "neigh", "replace", address, "dev", entry["dev"], "lladdr", "02:00:00:00:00:09"
     )
-    (one.state_dir / "metadata" / f"{site}@{address}").touch()
+    one.run("touch", f"/run/quantum-metadata/{site}@{address}")
     one.agent.start()
     assert identity(guests[0]) == "on-host1"
 

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from quantum.files import decoded
 from quantum.model.hoststate import Lease
 from quantum_agents.dhcp.scope import LEASES
 from quantum_agents.dhcp.solicits import Solicit
@@ -74,8 +75,8 @@ class Book:
 
     def read(self) -> None:
         if not self._watching:
-            with suppress(OSError, msgspec.DecodeError):
-                self._saved = msgspec.json.decode(self._copy.read_bytes(), type=_Saved)
+            with suppress(OSError, ValueError):
+                self._saved = decoded(self._copy.read_bytes(), _Saved)
             # The server may not have heard the last of the agent's previous run.
             self._news.update(each.owner for each in self._saved.held.values() if each.owner)
         if self.stirred:
@@ -182,5 +183,5 @@ def put(path: Path, content: bytes) -> None:
 def _parsed(text: str) -> Iterator[Held]:
     for line in text.split("\n")[:-1]:
         match line.split(" "):
-            case [expires, holder, address, _, duid] if expires.isdecimal():
+            case [expires, holder, address, _, duid] if expires.isdecimal() and len(expires) < 19:
                 yield Held(address, int(expires), holder, duid)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from quantum.errors import ConfigError
+from quantum.files import decoded
 from quantum_agents.announcements import announce
 from quantum_agents.daemons import Daemon, DaemonFailed, account
 from quantum_agents.gateway.attachments import Claim
@@ -62,9 +63,9 @@ class Installation:
         """How many audits each has seen."""
         self._due: set[Claim] = set()
         self._settled = _Settled()
-        with suppress(OSError, msgspec.DecodeError):
+        with suppress(OSError, ValueError):
             saved = (folder / "settled.json").read_bytes()
-            self._settled = msgspec.json.decode(saved, type=_Settled)
+            self._settled = decoded(saved, _Settled)
         self.number = self._settled.number
         """That of a distributed router's link to the edge, or -1."""
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable
 from itertools import count
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -24,6 +25,9 @@ from quantum_agents.service import Delta, Service, Surroundings
 
 log = logging.getLogger(__name__)
 
+# These files last as long as the namespaces do, and a full disk must not stop a router.
+FOLDER = Path("/run/quantum-gateways")
+
 _ROUTER_DOWN = "The router is administratively down. Set its admin_state_up to true."
 _PORT_DOWN = "The port is administratively down. Set its admin_state_up to true."
 _PATIENCE_AUDITS = 2  # For so long, a guest's status waits for its router's legs and edge.
@@ -34,7 +38,6 @@ class Gateways(Service):
 
     def __init__(self, around: Surroundings) -> None:
         super().__init__(around)
-        self._folder = around.folder / "gateways"
         self._state = HostState()
         self._audience = Audience(around.host)
         self._installations: dict[str, Installation] = {}
@@ -59,7 +62,7 @@ class Gateways(Service):
 
     def start(self) -> None:
         spaces.require()
-        folders = [path.name for path in self._folder.glob("quantum-*")]
+        folders = [path.name for path in FOLDER.glob("quantum-*")]
         for name in {*spaces.names(ROUTER), *spaces.names(EDGE), *folders}:
             self._installation(name)
 
@@ -316,7 +319,7 @@ class Gateways(Service):
 
     def _installation(self, name: str) -> Installation:
         if name not in self._installations:
-            self._installations[name] = Installation(name, self._folder / name, self.around)
+            self._installations[name] = Installation(name, FOLDER / name, self.around)
         return self._installations[name]
 
     def _router(self, name: str) -> HostRouter | None:

@@ -7,6 +7,7 @@ import socket
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import NamedTuple
 
 from quantum.model.hoststate import HostPort, HostState, Peer
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 _LABEL = "lo:metadata"
 _SIOCGIFADDR = 0x8915
 _BACKLOG = 4096
+_PINS = Path("/run/quantum-metadata")  # They last as long as the namespaces do.
 
 Claim = tuple[str, str, str]
 """A network's id, a MAC and an address."""
@@ -37,7 +39,7 @@ class Metadata(Service):
     def __init__(self, around: Surroundings, hosts: Sequence[Service]) -> None:
         super().__init__(around)
         self._hosts = hosts
-        self._pins = senders.Pins(around.folder / "metadata")
+        self._pins = senders.Pins(_PINS)
         self._proxy = Proxy(around.client, around.host, self._port_of, self._pins)
         self._state = HostState()
         self._own: dict[Claim, str] = {}

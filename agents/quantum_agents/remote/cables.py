@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from quantum.errors import ConfigError, PlugError
-from quantum.files import write_atomically
+from quantum.files import decoded, write_atomically
 from quantum_agents.remote.plan import Cable
 
 
@@ -17,10 +17,10 @@ class Cables:
 
     def open(self) -> None:
         try:
-            self.pulled = msgspec.json.decode(self._path.read_bytes(), type=frozenset[Cable])
+            self.pulled = decoded(self._path.read_bytes(), frozenset[Cable])
         except FileNotFoundError:
             pass
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, ValueError) as error:
             raise ConfigError(
                 f"{self._path} cannot be read: {error}. Restore it, or delete it and reconnect "
                 "by hand the NICs of ports that had admin_state_up false."

@@ -19,11 +19,11 @@ from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_NOARP, IFF_UP, ifinfmsg
 
+from quantum_agents import netlink
 from quantum_agents.switch import SwitchUnavailable
 
 log = logging.getLogger(__name__)
 
-_HEADER = struct.Struct("=IHHII")  # Length, type, flags, sequence, sender.
 _SUBJECT = struct.Struct("=BxxBi")  # Family, an address's scope, and the device's index.
 _GROUPS = rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 _SCOPE_LINK = 253
@@ -128,7 +128,7 @@ class Links:
         latest: dict[tuple[int, int], tuple[int, bytes]] = {}
         readdressed = False
         for kind, message in events:
-            family, scope, index = _SUBJECT.unpack_from(message, _HEADER.size)
+            family, scope, index = _SUBJECT.unpack_from(message, netlink.HEADER.size)
             if kind in (rtnl.RTM_NEWADDR, rtnl.RTM_DELADDR):
                 readdressed |= scope < _SCOPE_LINK
             elif family in (socket.AF_UNSPEC, socket.AF_BRIDGE):
@@ -256,12 +256,7 @@ def _netlink() -> socket.socket:
 
 
 def _receive(source: socket.socket) -> Iterator[tuple[int, int, bytes]]:
-    data = source.recv(1 << 16)
-    offset = 0
-    while offset < len(data):
-        length, kind, flags, _, _ = _HEADER.unpack_from(data, offset)
-        yield kind, flags, data[offset : offset + length]
-        offset += (length + 3) & ~3
+    return netlink.messages(source.recv(1 << 16))
 
 
 def dump(kind: int, request: Any) -> list[bytes]:
@@ -285,9 +280,8 @@ def _dump_once(request: bytes) -> list[bytes] | None:
             for kind, flags, message in _receive(source):
                 if flags & nl.NLM_F_DUMP_INTR:
                     return None
-                if kind in (nl.NLMSG_DONE, nl.NLMSG_ERROR):
-                    if code := -struct.unpack_from("=i", message, _HEADER.size)[0]:
-                        raise OSError(code, os.strerror(code))
+                if kind in netlink.ENDS:
+                    netlink.raise_if_refused(message)
                     return messages
                 messages.append(message)
 
@@ -295,7 +289,7 @@ def _dump_once(request: bytes) -> list[bytes] | None:
 def _addresses() -> defaultdict[int, frozenset[str]]:
     found: defaultdict[int, frozenset[str]] = defaultdict(frozenset)
     for raw in dump(rtnl.RTM_GETADDR, ifaddrmsg()):
-        family, scope, index = _SUBJECT.unpack_from(raw, _HEADER.size)
+        family, scope, index = _SUBJECT.unpack_from(raw, netlink.HEADER.size)
         if scope < _SCOPE_LINK and family in (socket.AF_INET, socket.AF_INET6):
             (message := ifaddrmsg(raw)).decode()
             address = message.get_attr("IFA_LOCAL") or message.get_attr("IFA_ADDRESS")

@@ -15,8 +15,10 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
+from quantum_agents import netlink
+from quantum_agents.netlink import ATTRIBUTE, HEADER
+
 _NEWADDR, _DELADDR, _GETADDR, _NEWROUTE, _DELROUTE, _GETROUTE, _GETRULE = 20, 21, 22, 24, 25, 26, 34
-_ERROR, _DONE = 2, 3
 _REQUEST, _ACK, _INTERRUPTED, _DUMP = 0x1, 0x4, 0x10, 0x300
 _REPLACE, _CREATE, _APPEND = 0x100, 0x400, 0x800
 _IFA_ADDRESS, _IFA_LOCAL, _IFA_LABEL, _IFA_FLAGS = 1, 2, 3, 8
@@ -29,8 +31,6 @@ _UNICAST, _SCOPE_LINK = 1, 253
 _RULE_DEVICES = (3, 17)
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 
-_HEADER = struct.Struct("=IHHII")
-_ATTRIBUTE = struct.Struct("=HH")
 _HOP = struct.Struct("=HBBi")  # Length, flags, weight, device.
 _ADDRESS = struct.Struct("=BBBBi")
 _ROUTE = struct.Struct("=BBBBBBBBI")
@@ -134,7 +134,7 @@ class Route(NamedTuple):
         return f"{socket.inet_ntop(self.family, packed)}/{self.length}" if packed else "default"
 
     def _hops(self) -> Iterator[bytes]:
-        return _records(self.attributes.get(_MULTIPATH, b""), "=H")
+        return (hop for _, hop in netlink.records(_HOP, self.attributes.get(_MULTIPATH, b"")))
 
 
 class Holdings(Struct, frozen=True):
@@ -143,6 +143,19 @@ class Holdings(Struct, frozen=True):
     device: int
     raw_addresses: tuple[bytes, ...]
     raw_routes: tuple[bytes, ...]
+
+    def check(self) -> None:
+        """Raise `ValueError` now for damage that would stop their giving back half-way."""
+        try:
+            for address in self.addresses:
+                str(address)
+                if address.family == socket.AF_INET6:
+                    _NUMBER.unpack(address.attributes[_IFA_FLAGS])
+            for route in self.routes:
+                str(route)
+                _stand_in(route.moved(self.device, self.device)).encode()
+        except (OSError, LookupError, struct.error):
+            raise ValueError("an address or a route is malformed") from None
 
     @classmethod
     def of(cls, device: int) -> Self:
@@ -252,34 +265,24 @@ def _dump(kind: int, size: int) -> list[bytes]:
 def _ask(kind: int, flags: int, body: bytes) -> list[bytes]:
     answers: list[bytes] = []
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
-        kernel.send(_HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body)
+        kernel.send(HEADER.pack(HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body)
         while True:
-            for message in _records(kernel.recv(1 << 16), "=I"):
-                _, kind, flags, _, _ = _HEADER.unpack_from(message)
+            for kind, flags, message in netlink.messages(kernel.recv(1 << 16)):
                 if flags & _INTERRUPTED:
                     raise InterruptedError
-                if kind in (_ERROR, _DONE):
-                    if code := -struct.unpack_from("=i", message, _HEADER.size)[0]:
-                        raise OSError(code, os.strerror(code))
+                if kind in netlink.ENDS:
+                    netlink.raise_if_refused(message)
                     return answers
-                answers.append(message[_HEADER.size :])
-
-
-def _records(data: bytes, length_format: str) -> Iterator[bytes]:
-    """Each begins with its length, and is padded to four bytes."""
-    offset = 0
-    while offset < len(data):
-        (length,) = struct.unpack_from(length_format, data, offset)
-        yield data[offset : offset + length]
-        offset += (length + 3) & ~3
+                answers.append(message[HEADER.size :])
 
 
 def _attributes(data: bytes) -> dict[int, bytes]:
-    return {_ATTRIBUTE.unpack_from(each)[1]: each[4:] for each in _records(data, "=H")}
+    """With their flags, which the kernel wants back."""
+    return netlink.attributes(data, mask=0xFFFF)
 
 
 def _packed(attributes: dict[int, bytes]) -> bytes:
     return b"".join(
-        _ATTRIBUTE.pack(len(value) + 4, kind) + value + bytes(-len(value) % 4)
+        ATTRIBUTE.pack(len(value) + 4, kind) + value + bytes(-len(value) % 4)
         for kind, value in attributes.items()
     )

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from quantum.files import write_atomically
+from quantum.files import decoded, write_atomically
 from quantum.model import HostBridge
 from quantum_agents.takeover import holdings, steps, watchdog
 from quantum_agents.takeover.hazards import hazard
@@ -51,7 +51,7 @@ class Keeper:
         """Undo what an agent left half done, whether or not the bridge is still wanted."""
         try:
             watchdog.recover(self._folder)
-        except (OSError, msgspec.DecodeError) as error:
+        except OSError as error:
             log.error("Cannot undo the takeover in %s: %s", self._folder, error)
 
     def settle(self, wanted: HostBridge) -> str:
@@ -59,7 +59,7 @@ class Keeper:
         try:
             watchdog.recover(self._folder)
             reason = self._settle(wanted)
-        except (OSError, msgspec.DecodeError) as error:
+        except OSError as error:
             reason = f"{error}."
         return reason and f"Cannot make {wanted.name} over {wanted.interface}: {reason}"
 
@@ -159,8 +159,8 @@ class Keeper:
         return self._folder / f"{quote(wanted.name, safe='')}.record"
 
     def _read(self, wanted: HostBridge) -> _Record:
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            record = msgspec.json.decode(self._path(wanted).read_bytes(), type=_Record)
+        with suppress(FileNotFoundError, ValueError):
+            record = decoded(self._path(wanted).read_bytes(), _Record)
             if record.interface == wanted.interface:
                 return record
         return _Record(wanted.interface)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 
-from quantum.files import write_atomically
+from quantum.files import decoded, write_atomically
 from quantum_agents.takeover import steps
 from quantum_agents.takeover.steps import Journal
 
@@ -75,9 +75,17 @@ def watch(folder: str, seconds: str) -> None:
 def _claim(folder: Path) -> Journal | None:
     with suppress(FileNotFoundError):
         (folder / _PENDING).rename(folder / _UNDOING)
-    with suppress(FileNotFoundError):
-        return msgspec.json.decode((folder / _UNDOING).read_bytes(), type=Journal)
-    return None
+    try:
+        journal = decoded((folder / _UNDOING).read_bytes(), Journal)
+        journal.holdings.check()
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise OSError(
+            f"{folder / _UNDOING} is damaged: {error}. See that the host has its addresses and "
+            "routes, and delete that file"
+        ) from None
+    return journal
 
 
 def _undo(folder: Path, journal: Journal) -> None:
