@@ -28,7 +28,8 @@ Send = Callable[[Message], Awaitable[None]]
 # Writers may queue on a lock. Apart, they hold up neither the readers nor the agents' heartbeats.
 # Nor does a Keystone that hangs, or a crowd that waits for one project's first network.
 # And a server whose database hangs must still show that it runs.
-_THREADS = {"read": 4, "write": 8, "report": 4, "keystone": 8, "queue": 4, "health": 1}
+# Agents may all ask at once, so their watches queue apart too.
+_THREADS = {"read": 4, "watch": 2, "write": 8, "report": 4, "keystone": 8, "queue": 4, "health": 1}
 
 
 class Front:
@@ -67,8 +68,14 @@ class Front:
             try:
                 start, reply = await self._run(pool, environ, body, {SEATS: self._seats[pool]})
             except Crowded as crowded:  # Of all who want that lock, one at a time waits for it.
-                async with self._queues.setdefault(crowded.name, asyncio.Lock()):
-                    start, reply = await self._run("queue", environ, body, {})
+                left = asyncio.ensure_future(receive())
+                try:
+                    async with self._queues.setdefault(crowded.name, asyncio.Lock()):
+                        if left.done():  # Or a long queue would serve only those who gave up.
+                            return
+                        start, reply = await self._run("queue", environ, body, {})
+                finally:
+                    left.cancel()
             if not waits:
                 break
             environ[RESUME] = waits.pop()
@@ -121,10 +128,10 @@ def _pool(environ: WSGIEnvironment) -> str:
     path = environ["PATH_INFO"]
     if path == HEALTH:
         return "health"
-    if environ["REQUEST_METHOD"] in ("GET", "HEAD"):
-        builds = path.startswith("/v2.0/auto-allocated-topology/")
-        return "write" if builds else "read"
-    return "report" if path.startswith("/v2.0/hosts/") else "write"
+    reads = environ["REQUEST_METHOD"] in ("GET", "HEAD")
+    if path.startswith("/v2.0/hosts/"):
+        return "watch" if reads else "report"
+    return "read" if reads and not path.startswith("/v2.0/auto-allocated-topology/") else "write"
 
 
 async def _read_body(environ: WSGIEnvironment, receive: Receive) -> bytes | None:

@@ -5,8 +5,9 @@ evicted. Until then the segment's id stays taken: a stopped agent's guests are s
 """
 
 import uuid
+from collections.abc import Iterable
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Exists, bindparam, delete, exists, insert, select, update
 
 from quantum.core import segments
 from quantum.core.context import Context
@@ -31,8 +32,9 @@ _ON_HOST = (
     .join_from(_segments, tables.carriers)
     .where(_c.host == bindparam("host"))
 )
-_IN_USE = _ON_HOST.where(_c.ports > 0)
-_LEAVING = _ON_HOST.where(_c.ports == 0).order_by(_segments.c.id)
+_IN_USE = _ON_HOST.where(_c.ports > 0, _segments.c.network_id.in_(bindparam("ids")))
+_IS_LEAVING = _c.release_id.is_not(None)
+_LEAVING = _ON_HOST.where(_IS_LEAVING).order_by(_segments.c.id)
 
 
 def add_port(tx: Tx, segment_id: str, host: str) -> bool:
@@ -51,9 +53,13 @@ def remove_port(tx: Tx, segment_id: str, host: str) -> bool:
     return True
 
 
-def in_use(tx: Tx, host: str) -> Rows:
-    """The rows of the segments that have ports on the host."""
-    return tx.all(_IN_USE, host=host)
+def in_use(tx: Tx, host: str, network_ids: Iterable[str]) -> Rows:
+    """The rows of these networks' segments that have ports on the host."""
+    return tx.all_among(_IN_USE, network_ids, host=host)
+
+
+def any_leaving(host: ColumnElement[str]) -> Exists:
+    return exists().where(_c.host == host, _IS_LEAVING)
 
 
 def leaving(tx: Tx, host: str) -> Rows:

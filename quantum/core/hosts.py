@@ -16,6 +16,7 @@ from quantum.core import (
     network_hosts,
     orders,
     routing,
+    scopes,
     status,
     vifs,
 )
@@ -73,8 +74,10 @@ def register(ctx: Context, name: str, host: Host, protocol: int) -> Receipt:
     if host.vif_type in bindings.NOT_BOUND:
         raise HTTPBadRequest(f"vif_type cannot be '{host.vif_type}'. Give the switch's own.")
     Dictionary(largest=16384).check("the registration", msgspec.to_builtins(host))
-    bindings.lock_host(ctx, name)
+    ctx.lock_hosts(name)
     known = ctx.tx.first(_AGENT, host=name)
+    if is_news := not known or msgspec.convert(known.registration, Host) != host:
+        bindings.lock_host(ctx, name)
     fresh = {"heard_at": ctx.tx.seconds, "steady_since": ctx.tx.seconds, "lost": False}
     started = {
         "registration": host,
@@ -91,14 +94,19 @@ def register(ctx: Context, name: str, host: Host, protocol: int) -> Receipt:
         blank = {"description": "", "admin_state_up": True, "strays": (), "problems": ()}
         identity = {"id": str(uuid.uuid4()), "host": name, "created_at": ctx.tx.now}
         ctx.tx.run(_ADD_AGENT, **identity, **blank, **started, last_report=0)
-    if not known or msgspec.convert(known.registration, Host) != host:
+    if is_news:
         bindings.rebind_all(ctx, name)
     return _receipt(ctx, known)
 
 
-def watch(ctx: Context, host: str, cursor: str) -> tuple[HostUpdate, Interest | None]:
+def watch(
+    ctx: Context, host: str, cursor: str, remembered: scopes.Remembered, can_queue: bool
+) -> tuple[HostUpdate, Interest | None]:
     ctx.caller.require_host(host, AGENT)
-    return hoststate.since(ctx, _registered(ctx, host), cursor)
+    if agent := ctx.tx.first(hoststate.WATCHER, host=host):
+        return hoststate.since(ctx, agent, cursor, remembered, can_queue)
+    remembered.pop(host, None)
+    raise _unregistered(host)
 
 
 def take_report(ctx: Context, host: str, report: Report) -> Receipt:
@@ -109,14 +117,14 @@ def take_report(ctx: Context, host: str, report: Report) -> Receipt:
     if not 0 <= report.number < 2**62:
         raise HTTPBadRequest("A report's number is out of range. Go on from the receipt's.")
     ctx.tx.lock(f"report:{host}")
-    agent = _registered(ctx, host)
+    if (agent := ctx.tx.first(_AGENT, host=host)) is None:
+        raise _unregistered(host)
     if 0 < report.number <= agent.last_report:
         return _receipt(ctx, agent)
     confirmed = set(report.released)
     leaving = carriers.leaving(ctx.tx, host) if confirmed else ()
     released = [row for row in leaving if row.release_id in confirmed]
-    bound = status.bindings_by_id(ctx, {status.plain(each.binding_id) for each in report.ports})
-    own = {row.id: row for row in bound if row.host == host}
+    own = status.outdated(ctx, host, report.ports)
     ordered = orders.by_order(ctx, host, (status.plain(each.order_id) for each in report.outcomes))
     strays = _strays(agent, report)
     claims = adoption.claims(ctx, host, strays)
@@ -164,7 +172,5 @@ def _receipt(ctx: Context, before: AnyRow | None) -> Receipt:
     )
 
 
-def _registered(ctx: Context, host: str) -> AnyRow:
-    if agent := ctx.tx.first(_AGENT, host=host):
-        return agent
-    raise AgentNotFound(f"No agent has registered host {shown(host)}. Register it first.")
+def _unregistered(host: str) -> AgentNotFound:
+    return AgentNotFound(f"No agent has registered host {shown(host)}. Register it first.")

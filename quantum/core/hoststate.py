@@ -4,24 +4,37 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import msgspec
-from sqlalchemy import bindparam, select
+from sqlalchemy import Column, bindparam, select
 
-from quantum.core import carriers, dhcp, dhcp_fields, journal, orders, routing
+from quantum.core import carriers, dhcp, dhcp_fields, journal, orders, routing, scopes
 from quantum.core.context import Context
 from quantum.core.journal import Interest
 from quantum.core.security import hoststate as security
 from quantum.core.why import questions
 from quantum.db import changelog, records, tables
-from quantum.db.transaction import AnyRow, Rows
+from quantum.db.transaction import AnyRow, Crowded, Rows
 from quantum.model import Segment, Subnet
 from quantum.model.hoststate import HostNetwork, HostPort, HostSubnet, HostUpdate, Peer
 
 _agents, _bindings, _ports = tables.agents, tables.bindings, tables.ports
+WATCHER = select(
+    *_agents.c["id", "host", "runs_services", "registration"],
+    carriers.any_leaving(_agents.c.host).label("has_releases"),
+    orders.any_open(_agents.c.host).label("has_orders"),
+).where(_agents.c.host == bindparam("host"))
+
+
+def _columns(kind: type[msgspec.Struct], *more: str) -> list[Column[Any]]:
+    """Those of a port that a message needs. The others are most of a row's cost."""
+    return [_ports.c[name] for name in (*kind.__struct_fields__, *more) if name in _ports.c]
+
+
 _BOUND_HERE = (
     select(
-        _ports,
+        *_columns(HostPort),
         _bindings.c.id.label("binding_id"),
         (_bindings.c.active.is_not(None) | (_bindings.c.role != "guest")).label("active"),
         *_bindings.c["segment_id", "role", "central", "request_id"],
@@ -30,17 +43,15 @@ _BOUND_HERE = (
     .where(_bindings.c.host == bindparam("host"))
 )
 _BOUND_AMONG = _BOUND_HERE.where(_bindings.c.port_id.in_(bindparam("ids")))
-_CENTRAL = select(_bindings.c.segment_id).where(
-    _bindings.c.host == bindparam("host"), _bindings.c.central
-)
 _NETWORKS = select(tables.networks).where(tables.networks.c.id.in_(bindparam("ids")))
 _SUBNETS = (
     select(tables.subnets)
     .where(tables.subnets.c.network_id.in_(bindparam("ids")))
     .order_by(tables.subnets.c.position)
 )
-_PORTS = select(_ports).where(_ports.c.id.in_(bindparam("ids")))
-_PORTS_OF = select(_ports).where(_ports.c.network_id.in_(bindparam("ids")))
+_PEERS = select(*_columns(Peer, "device_owner"))
+_PORTS = _PEERS.where(_ports.c.id.in_(bindparam("ids")))
+_PORTS_OF = _PEERS.where(_ports.c.network_id.in_(bindparam("ids")))
 _NAMED_PORTS_OF = _PORTS_OF.where(_ports.c.dns_name > "")
 _PLACES = (
     select(*_bindings.c["port_id", "segment_id"], *_agents.c["runs_services", "tunnel_address"])
@@ -50,49 +61,57 @@ _PLACES = (
 )
 
 
-def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interest | None]:
-    """What has changed for a host since `cursor` and, if nothing has, what to wait for."""
+def since(
+    ctx: Context, agent: AnyRow, cursor: str, remembered: scopes.Remembered, can_queue: bool
+) -> tuple[HostUpdate, Interest | None]:
+    """What has changed for a host since `cursor` and, if nothing has, what to wait for.
+
+    `agent` is its row of `WATCHER`. A caller that can queue takes its turn for a whole state.
+    """
     host, issued_to = agent.host, f"{agent.id}-{_settings_digest(ctx)}"
     place = _place(cursor, issued_to)
     (head, mark), unbroken = changelog.locate(ctx.tx, place)
     position = place.seq if place and unbroken else None
-    segments = carriers.in_use(ctx.tx, host)
-    carried = {row.network_id for row in segments}
-    named = carried if agent.runs_services else set()
-    central = {row.segment_id for row in ctx.tx.all(_CENTRAL, host=host)} if named else ()
-    whole = named & {r.network_id for r in segments if r.id in central or not r.physical_network}
-    own, asked = journal.host_topic(host), questions.topic(host)
-    filters = agent.registration["port_filter"]
-    groups = security.used_on(ctx, host) if filters else {}
-    of_networks = {*map(journal.network_topic, carried), *map(journal.peers_topic, whole)}
-    topics = frozenset({own, asked, *of_networks, *security.topics(groups)})
+    watcher = scopes.Watcher(host, agent.runs_services, agent.registration["port_filter"])
+    touched: Rows = ()
+    if position is not None:
+        at, then = remembered.get(host, (None, None))
+        scope, touched = scopes.follow(ctx, watcher, then if at == cursor else None, position, head)
+    elif can_queue:
+        raise Crowded("whole states")
+    else:
+        scope = scopes.read(ctx, watcher)
+    cursor = f"{issued_to}.{mark}.{head}"
+    remembered[host] = cursor, scope
 
-    touched = () if position is None else changelog.touched(ctx.tx, topics, position)
+    own, asked = journal.host_topic(host), questions.topic(host)
+    named, whole = scope.named, scope.whole
     renewed = {row.network_id for row in touched if row.network_id and not row.port_id}
     port_ids = {row.port_id for row in touched if row.port_id and row.topic == own}
     peer_ids = {
         row.port_id
         for row in touched
-        if row.port_id and row.topic != own and row.network_id in named - renewed
+        if row.port_id and row.topic != own
+        if row.network_id in named and row.network_id not in renewed
     }
     router_ids = {row.router_id for row in touched if row.router_id}
     if position is None:
-        renewed, rows = carried, ctx.tx.all(_BOUND_HERE, host=host)
+        renewed, rows = set(scope.carried), ctx.tx.all(_BOUND_HERE, host=host)
     else:
         rows = ctx.tx.all_among(_BOUND_AMONG, port_ids, host=host)
     peer_rows = [
         *ctx.tx.all_among(_PORTS_OF, renewed & whole),
-        *ctx.tx.all_among(_NAMED_PORTS_OF, renewed & named - whole),
+        *ctx.tx.all_among(_NAMED_PORTS_OF, (renewed & named) - whole),
         *(r for r in ctx.tx.all_among(_PORTS, peer_ids) if r.dns_name or r.network_id in whole),
     ]
     wanted_routers = None if position is None else router_ids
     routers = () if wanted_routers == set() else routing.on_host(ctx, host, wanted_routers)
     questioned = position is None or any(row.topic == asked for row in touched)
     answer = HostUpdate(
-        cursor=f"{issued_to}.{mark}.{head}",
+        cursor=cursor,
         complete=position is None,
         renewed=tuple(renewed),
-        networks=_networks(ctx, [row for row in segments if row.network_id in renewed]),
+        networks=_networks(ctx, carriers.in_use(ctx.tx, host, renewed)),
         ports=_host_ports(ctx, rows),
         peers=_peers(ctx, peer_rows),
         routers=tuple(routers),
@@ -100,14 +119,14 @@ def since(ctx: Context, agent: AnyRow, cursor: str) -> tuple[HostUpdate, Interes
         removed_peers=tuple(peer_ids - {row.id for row in peer_rows}),
         removed_routers=tuple(router_ids - {router.id for router in routers}),
         request_ids=tuple(sorted({row.request_id for row in touched} - {None})),
-        releases=carriers.releases(ctx.tx, host),
-        orders=orders.open_on(ctx, host),
+        releases=carriers.releases(ctx.tx, host) if agent.has_releases else (),
+        orders=orders.open_on(ctx, host) if agent.has_orders else (),
         questions=questions.open_on(ctx, host) if questioned else (),
     )
-    if filters:
-        answer = security.add_to(ctx, answer, host, groups, touched)
+    if watcher.filters and (touched or answer.complete):
+        answer = security.add_to(ctx, answer, host, scope.groups, touched)
     news = answer.complete or answer.names_anything or answer.questions
-    return answer, None if news else Interest(topics, head)
+    return answer, None if news else Interest(scope.topics, head)
 
 
 def _settings_digest(ctx: Context) -> int:
@@ -125,6 +144,8 @@ def _place(cursor: str, issued_to: str) -> changelog.Place | None:
 
 
 def _networks(ctx: Context, segments: Rows) -> tuple[HostNetwork, ...]:
+    if not segments:
+        return ()
     ids = {row.network_id for row in segments}
     networks = {row.id: row for row in ctx.tx.all_among(_NETWORKS, ids)}
     subnets: defaultdict[str, list[Subnet]] = defaultdict(list)

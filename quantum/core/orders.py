@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import ColumnElement, Exists, bindparam, exists, or_, select, update
 
 from quantum.core import journal
 from quantum.core.context import Context
@@ -27,9 +27,10 @@ PLUGGING, WIRING, PLUGGED = "plugging", "wiring", "plugged"
 UNPLUGGING, FAILED = "unplugging", "failed"
 
 _OF_PORT = select(vifs).where(vifs.c.port_id == bindparam("port_id"))
+_IS_OPEN = or_(vifs.c.state == PLUGGING, vifs.c.state == UNPLUGGING)
 _OPEN = (
     select(vifs)
-    .where(vifs.c.host == bindparam("host"), vifs.c.state.in_([PLUGGING, UNPLUGGING]))
+    .where(vifs.c.host == bindparam("host"), _IS_OPEN)
     .order_by(vifs.c.queued_at, vifs.c.position)
 )
 _OPEN_AMONG = _OPEN.where(vifs.c.order_id.in_(bindparam("ids")))
@@ -39,6 +40,10 @@ _UPDATE = update(vifs).where(vifs.c.id == bindparam("key"))
 
 def of_port(ctx: Context, port_id: str) -> AnyRow | None:
     return ctx.tx.first(_OF_PORT, port_id=port_id)
+
+
+def any_open(host: ColumnElement[str]) -> Exists:
+    return exists().where(vifs.c.host == host, _IS_OPEN)
 
 
 def open_on(ctx: Context, host: str) -> tuple[Order, ...]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import bindparam, delete, insert, select, update
@@ -22,6 +22,9 @@ NOT_PLACED = "No host has been given this port. That takes a guest to serve, or 
 
 _BOUND = select(bindings, ports.c.network_id).join_from(bindings, ports)
 _BY_ID = _BOUND.where(bindings.c.id.in_(bindparam("ids")))
+_AS_REPORTED = _BY_ID.with_only_columns(
+    *bindings.c["id", "host", "port_id", "ready", "wired", "reason"], ports.c.network_id
+)
 _HOLDS = (
     select(holds)
     .where(holds.c.binding_id.in_(bindparam("ids")))
@@ -65,24 +68,38 @@ def bindings_by_id(ctx: Context, ids: Iterable[str]) -> Rows:
     return ctx.tx.all_among(_BY_ID, ids)
 
 
+def outdated(ctx: Context, host: str, reports: Sequence[PortReport]) -> dict[str, AnyRow]:
+    """The host's bindings of which these tell something new, each with its `network_id`.
+
+    It needs no network's lock, as only the host's own reports change what it compares.
+    """
+    by_binding = {plain(report.binding_id): report for report in reports}
+    rows = ctx.tx.all_among(_AS_REPORTED, by_binding)
+    return {row.id: row for row in rows if _news(host, row, by_binding[row.id])}
+
+
 def observe(ctx: Context, host: str, reports: Sequence[PortReport]) -> None:
     """Take a host's word for its own current bindings. The caller holds their networks' locks."""
     by_binding = {report.binding_id: report for report in reports}
     changed, ready_before = [], set()
     for row in bindings_by_id(ctx, by_binding):
-        report = by_binding[row.id]
-        reason = "" if report.wired else plain(report.reason) or f"Host {host} has not wired it."
-        own = (row.host, row.port_id) == (host, report.port_id)
-        ready = report.ready or report.wired
-        if own and (row.ready, row.wired, row.reason) != (ready, report.wired, reason):
-            timed = _time(ctx, row, ready=ready, wired=report.wired)
-            ctx.tx.run(
-                _OBSERVE, key=row.id, ready=ready, wired=report.wired, reason=reason, **timed
-            )
+        if news := _news(host, row, by_binding[row.id]):
+            timed = _time(ctx, row, ready=news["ready"], wired=news["wired"])
+            ctx.tx.run(_OBSERVE, key=row.id, **news, **timed)
             changed.append(row.id)
             if row.ready:
                 ready_before.add(row.id)
     _refresh(ctx, changed, ready_before)
+
+
+def _news(host: str, row: AnyRow, report: PortReport) -> dict[str, Any]:
+    """The columns to set in a binding's row, if the report is about it and differs from it."""
+    reason = "" if report.wired else plain(report.reason) or f"Host {host} has not wired it."
+    ready = report.ready or report.wired
+    own = (row.host, row.port_id) == (host, report.port_id)
+    if own and (row.ready, row.wired, row.reason) != (ready, report.wired, reason):
+        return {"ready": ready, "wired": report.wired, "reason": reason}
+    return {}
 
 
 def _time(ctx: Context, row: AnyRow, *, ready: bool, wired: bool) -> dict[str, None]:

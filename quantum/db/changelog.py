@@ -37,11 +37,12 @@ _AFTER = (
     .order_by(changes.c.seq)
     .limit(bindparam("limit"))
 )
-_ON_TOPICS = (
+_TOUCHED = (
     select(*changes.c["topic", "network_id", "port_id", "router_id", "group_id", "request_id"])
-    .where(changes.c.topic.in_(bindparam("ids")), changes.c.seq > bindparam("after"))
+    .where(changes.c.seq > bindparam("after"))
     .distinct()
 )
+_ON_TOPICS = _TOUCHED.where(changes.c.topic.in_(bindparam("ids")))
 _TOPICS_AFTER = (
     select(changes.c.topic, changes.c.port_id, changes.c.seq)
     .where(changes.c.seq > bindparam("after"))
@@ -107,9 +108,14 @@ def after(tx: Tx, seq: int, limit: int) -> Rows:
     return tx.all(_AFTER, after=seq, limit=limit)
 
 
-def touched(tx: Tx, topics: frozenset[str], seq: int) -> Rows:
-    """The networks, ports, routers and groups that these topics have named since `seq`, and why."""
-    return tx.all_among(_ON_TOPICS, topics, after=seq)
+def touched(tx: Tx, topics: frozenset[str], seq: int, head: int) -> Rows:
+    """The networks, ports, routers and groups that these topics have named since `seq`, and why.
+
+    It goes by the changes or by the topics, whichever are fewer.
+    """
+    if head - seq > len(topics):
+        return tx.all_among(_ON_TOPICS, topics, after=seq)
+    return [row for row in tx.all(_TOUCHED, after=seq) if row.topic in topics] if head > seq else ()
 
 
 def latest_by_topic(tx: Tx, seq: int) -> dict[str | None, int]:

@@ -54,10 +54,13 @@ class Feed:
         """While inside, `wake` is called if a change later than `after` is on one of `topics`."""
         waiter = _Waiter(after, wake)
         with self._lock:
+            # Otherwise all that it could have missed is unread, and each commit gives a hint.
+            may_be_late = not self._by_topic or self._read_to is None or after < self._read_to
             for topic in topics:
                 self._by_topic[topic].add(waiter)
             self._rewind(after)
-        self._hint.set()
+        if may_be_late:
+            self._hint.set()
         try:
             yield
         finally:

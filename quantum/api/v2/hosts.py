@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from quantum.api.about import About, Noted
-from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
+from quantum.api.exchange import SEATS, Endpoint, Exchange, Reply, Wait
 from quantum.core import hosts
 from quantum.core.access import AGENT, HOST_ROLES
 from quantum.core.kinds import Integer, Seconds
+from quantum.core.scopes import Remembered
 from quantum.errors import ServerOutdated
 from quantum.model import Host
 from quantum.model.hoststate import (
@@ -41,7 +42,7 @@ _REPORT = _for_agents("Report what a host looks like", body=Report, reply=Receip
 def endpoints() -> Iterator[Endpoint]:
     yield Endpoint("GET", "/v2.0/hosts", _names, _NAMES)
     yield Endpoint("PUT", "/v2.0/hosts/{host}", _register, _REGISTER)
-    yield Endpoint("GET", "/v2.0/hosts/{host}/state", _watch, _WATCH)
+    yield Endpoint("GET", "/v2.0/hosts/{host}/state", partial(_watch, remembered={}), _WATCH)
     yield Endpoint("POST", "/v2.0/hosts/{host}/reports", _report, _REPORT)
 
 
@@ -51,13 +52,16 @@ def _register(exchange: Exchange) -> Reply:
     return Reply(200, exchange.write(work, repeatable=True))
 
 
-def _watch(exchange: Exchange) -> Reply | Wait:
+def _watch(exchange: Exchange, remembered: Remembered, cursor: str = "") -> Reply | Wait:
     _protocol(exchange)
-    cursor = exchange.query.get("cursor", [""])[-1]
+    host, cursor = exchange.path["host"], cursor or exchange.query.get("cursor", [""])[-1]
     wait = min(exchange.seconds("wait", 0), MAX_WAIT_SECONDS)
-    update, interest = exchange.read(lambda ctx: hosts.watch(ctx, exchange.path["host"], cursor))
+    can_queue = SEATS in exchange.request.environ
+    update, interest = exchange.read(
+        lambda ctx: hosts.watch(ctx, host, cursor, remembered, can_queue)
+    )
     if interest and (left := exchange.seconds_left(wait)) > 0:
-        return Wait(interest, left)
+        return Wait(interest, left, partial(_watch, remembered=remembered, cursor=update.cursor))
     return Reply(200, update)
 
 

@@ -1,6 +1,6 @@
 """Keeps account of which ports are in each group, and of which hosts have them."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from sqlalchemy import bindparam, delete, insert, text
@@ -10,7 +10,7 @@ from quantum.core.context import Context
 from quantum.core.facts import Edit, Fact, Move
 from quantum.core.routing import virtual
 from quantum.db.tables.security import group_hosts, members
-from quantum.model import Port
+from quantum.model import Port, filters
 
 _JOIN = insert(members)
 _LEAVE = delete(members).where(
@@ -49,16 +49,25 @@ def _addresses(port: Port | None) -> object:
     return port and (port.fixed_ips, port.allowed_address_pairs)
 
 
+def _prefixes(port: Port) -> str:
+    addresses = [fixed.ip_address for fixed in port.fixed_ips]
+    addresses += (pair.ip_address for pair in port.allowed_address_pairs)
+    return " ".join(filters.member("", port.id, addresses).prefixes)
+
+
 def _keep_members(ctx: Context, edits: Edits) -> None:
-    rows = defaultdict(list)
+    left, joined = [], []
     for id, (old, new) in edits.items():
         had, has = _groups(old), _groups(new)
-        for group_id in had ^ has:
-            rows[group_id in has].append({"group_id": group_id, "port_id": id})
         for group_id in had ^ has if _addresses(old) == _addresses(new) else had | has:
+            key = {"group_id": group_id, "port_id": id}
+            if group_id in had:
+                left.append(key)
+            if new and group_id in has:
+                joined.append({**key, "prefixes": _prefixes(new)})
             journal.tell_member(ctx, group_id, id)
-    ctx.tx.run_many(_LEAVE, rows[False])
-    ctx.tx.run_many(_JOIN, rows[True])
+    ctx.tx.run_many(_LEAVE, left)
+    ctx.tx.run_many(_JOIN, joined)
 
 
 def _keep_counts(ctx: Context, edits: Edits, moves: Sequence[Move]) -> None:

@@ -10,11 +10,8 @@ from quantum.core import journal
 from quantum.core.context import Context
 from quantum.core.security import store
 from quantum.core.security.meanings import normalised
-from quantum.db import records
-from quantum.db.tables import ports
 from quantum.db.tables.security import group_hosts, members, rules
 from quantum.db.transaction import Rows
-from quantum.model import filters
 from quantum.model.filters import Group, Member
 from quantum.model.hoststate import HostUpdate
 
@@ -28,10 +25,9 @@ _USED = (
     .where(group_hosts.c.host == bindparam("host"))
     .distinct()
 )
-_PORTS = select(*ports.c["id", "security_groups", "allowed_address_pairs"])
-_PORTS_AMONG = _PORTS.where(ports.c.id.in_(bindparam("ids")))
-_PORTS_IN = _PORTS.where(
-    ports.c.id.in_(select(members.c.port_id).where(members.c.group_id.in_(bindparam("ids"))))
+_MEMBERS_OF = select(members).where(members.c.group_id.in_(bindparam("ids")))
+_MEMBERS_AMONG = select(members).where(
+    members.c.group_id == bindparam("group_id"), members.c.port_id.in_(bindparam("ids"))
 )
 
 Used = Mapping[str, Collection[str]]
@@ -49,42 +45,51 @@ def topics(used: Used) -> set[str]:
     return {*map(journal.rules_topic, used), *map(journal.members_topic, _remotes(used))}
 
 
+def may_have_changed(host: str, used: Used, touched: Rows) -> bool:
+    """Whether `used_on` could now give something else."""
+    return bool(_come_or_gone(host, touched) or _revised(used, touched))
+
+
 def add_to(ctx: Context, update: HostUpdate, host: str, used: Used, touched: Rows) -> HostUpdate:
-    own, named = journal.host_topic(host), _remotes(used)
-    by_topic = {journal.rules_topic(id): id for id in used}
-    come_or_gone = {row.group_id for row in touched if row.topic == own and row.group_id}
+    come_or_gone, revised = _come_or_gone(host, touched), _revised(used, touched)
     fresh = set(used) if update.complete else come_or_gone & used.keys()
-    revised = [row for row in touched if row.topic in by_topic]
     renewed = {remote for id in fresh for remote in used[id]}
-    renewed |= {row.group_id for row in revised} & named
-    keys = {
-        (row.group_id, row.port_id)
-        for row in touched
-        if row.port_id and row.group_id and row.group_id not in renewed
-    }
-    whole = _members(ctx, ctx.tx.all_among(_PORTS_IN, renewed), renewed)
-    some = _members(ctx, ctx.tx.all_among(_PORTS_AMONG, {id for _, id in keys}), named)
-    given = store.rules_of(ctx, fresh | {by_topic[row.topic] for row in revised})
+    if revised:
+        renewed |= {remote for _, remote in revised} & _remotes(used)
+    changed = defaultdict(set)
+    for row in touched:
+        if row.port_id and row.group_id and row.group_id not in renewed:
+            changed[row.group_id].add(row.port_id)
+    rows, gone = list(ctx.tx.all_among(_MEMBERS_OF, renewed)), []
+    for id, port_ids in changed.items():
+        rows += (found := ctx.tx.all_among(_MEMBERS_AMONG, port_ids, group_id=id))
+        gone += [(id, port_id) for port_id in port_ids - {row.port_id for row in found}]
+    given = store.rules_of(ctx, fresh | {id for id, _ in revised})
     return replace(
         update,
         groups=tuple(Group(id=id, rules=tuple(map(normalised, its))) for id, its in given.items()),
         removed_groups=tuple(come_or_gone - used.keys()),
-        members=(*whole.values(), *(some[key] for key in keys & some.keys())),
-        removed_members=tuple(keys - some.keys()),
+        members=tuple(
+            Member(group_id=id, port_id=port_id, prefixes=tuple(prefixes.split()))
+            for id, port_id, prefixes in rows
+        ),
+        removed_members=tuple(gone),
         renewed_members=tuple(renewed),
     )
 
 
+def _come_or_gone(host: str, touched: Rows) -> set[str]:
+    own = journal.host_topic(host)
+    return {row.group_id for row in touched if row.topic == own and row.group_id}
+
+
+def _revised(used: Used, touched: Rows) -> list[tuple[str, str]]:
+    """Each group whose rules have changed, with any remote that they have newly named."""
+    named = ((row.topic.partition(":")[2], row) for row in touched)
+    return [
+        (id, r.group_id) for id, r in named if id in used and r.topic == journal.rules_topic(id)
+    ]
+
+
 def _remotes(used: Used) -> set[str]:
     return {remote for remotes in used.values() for remote in remotes}
-
-
-def _members(ctx: Context, rows: Rows, group_ids: set[str]) -> dict[filters.MemberKey, Member]:
-    fixed_ips = records.fixed_ips(ctx.tx, rows)
-    found = {}
-    for row in rows:
-        addresses = [fixed.ip_address for fixed in fixed_ips[row.id]]
-        addresses += (pair["ip_address"] for pair in row.allowed_address_pairs)
-        for group_id in group_ids.intersection(row.security_groups):
-            found[group_id, row.id] = filters.member(group_id, row.id, addresses)
-    return found

@@ -73,7 +73,8 @@ carriers = Table(
     "carriers",
     metadata,
     required("segment_id", String, ForeignKey("segments.id"), primary_key=True),
-    required("host", primary_key=True, index=True),
+    required("host", primary_key=True),
     required("ports", Integer),
     Column("release_id", String),
+    Index(None, "host", "release_id"),
 )

@@ -34,6 +34,8 @@ members = Table(
     metadata,
     required("group_id", String, ForeignKey("security_groups.id"), primary_key=True),
     required("port_id", primary_key=True),
+    # Between spaces. They are most of what a host is told, so they are kept ready.
+    required("prefixes"),
 )
 
 # How many of a group's ports are bound on a host, if any are.

@@ -292,7 +292,9 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("segment_id", "host", name=op.f("pk_carriers")),
     )
-    op.create_index(op.f("ix_carriers_host"), "carriers", ["host"], unique=False)
+    op.create_index(
+        op.f("ix_carriers_host_release_id"), "carriers", ["host", "release_id"], unique=False
+    )
     op.create_table(
         "free_prefixes",
         sa.Column("subnetpool_id", String, nullable=False),
@@ -317,6 +319,7 @@ def upgrade() -> None:
         "group_members",
         sa.Column("group_id", String, nullable=False),
         sa.Column("port_id", String, nullable=False),
+        sa.Column("prefixes", String, nullable=False),
         sa.ForeignKeyConstraint(
             ["group_id"], ["security_groups.id"], name=op.f("fk_group_members_group_id")
         ),
