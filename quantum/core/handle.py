@@ -57,7 +57,7 @@ class Handle:
         interfaces.add(self._ctx, router_id, {"subnet_id": subnet_id})
 
     def execute(self, statement: Executable) -> CursorResult[*tuple[Any, ...]]:
-        return self._tx.run(statement)
+        return self._tx.connection.execute(statement)
 
     def lock(self, name: str) -> None:
         self._tx.lock(f"plugin:{self._plugin}:{name}")

@@ -36,12 +36,12 @@ def page(ctx: Context, resource: Resource[R], query: Query) -> Sequence[R]:
     statement = visible.where(*(_filter(ctx, resource, name, query) for name in query.filters))
     if query.marker:
         keys = visible.with_only_columns(*(key.label(None) for key, _ in order))
-        marker = ctx.tx.first(keys.where(resource.table.c.id == query.marker), **scope)
-        if marker is None:
+        marked = ctx.tx.once(keys.where(resource.table.c.id == query.marker), **scope)
+        if not marked:
             raise resource.missing(query.marker)
-        statement = statement.where(_beyond(order, marker))
+        statement = statement.where(_beyond(order, marked[0]))
     statement = statement.order_by(*(key.asc() if up else key.desc() for key, up in order))
-    rows = ctx.tx.all(statement.limit(query.limit or None), **scope)
+    rows = ctx.tx.once(statement.limit(query.limit or None), **scope)
     return resource.load(ctx, rows[::-1] if query.reverse else rows)
 
 

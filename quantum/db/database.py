@@ -1,15 +1,14 @@
 """Runs work in transactions, and turns the database's own trouble into a 503."""
 
-import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
-import psycopg
-from sqlalchemy import URL, Connection
+from sqlalchemy import URL, Connection, text
 from sqlalchemy.exc import DBAPIError
 
 from quantum.db import changelog, engines
+from quantum.db.drivers import Driver, SqliteDriver
 from quantum.db.sqlite_guard import SqliteGuard
 from quantum.db.transaction import Contended, Tx
 from quantum.db.trouble import DAMAGED, READ_ONLY, trouble_as_503, trouble_of
@@ -21,6 +20,7 @@ _DEADLOCK = "40P01"
 _ATTEMPTS = 5
 _BEGIN_WRITE = {False: "BEGIN IMMEDIATE", True: "BEGIN ISOLATION LEVEL READ COMMITTED"}
 _BEGIN_READ = {False: "BEGIN", True: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
+_COMMIT = text("COMMIT")
 _CLOCK = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
 
 
@@ -31,6 +31,11 @@ class Database:
         self.on_change: Callable[[], None] = lambda: None
         """Called after each commit that added to the change log."""
         self._guard = None if self.postgres else SqliteGuard(self.engine)
+        self._driver: type[Driver] = SqliteDriver
+        if self.postgres:  # Only then, as psycopg takes 10 MiB.
+            from quantum.db.libpq import PostgresDriver
+
+            self._driver = PostgresDriver
         self.keep_to({})
 
     def keep_to(self, schema: Mapping[str, str]) -> None:
@@ -38,15 +43,15 @@ class Database:
         revisions = [f'(SELECT max(version_num) FROM "{table}")' for table in schema]
         look = "SELECT " + ", ".join([_CLOCK if self.postgres else "NULL", *revisions])
         # An upgrade waits for this lock's holders. It comes before the snapshot is taken.
-        fence = "LOCK alembic_version IN ACCESS SHARE MODE; " if self.postgres and schema else ""
-        self._look, self._schema = fence + look, tuple(schema.values())
+        fence = "; LOCK alembic_version IN ACCESS SHARE MODE" if self.postgres and schema else ""
+        self._fence, self._look, self._schema = fence, text(look), tuple(schema.values())
 
     def read(self, work: Callable[[Tx], T]) -> T:
         """Run `work` on one consistent snapshot."""
         with self._transaction(_BEGIN_READ[self.postgres]) as tx:
             result = work(tx)
-            if self.postgres:  # At a rollback, psycopg forgets all its prepared statements.
-                tx.connection.exec_driver_sql("COMMIT")
+            if self.postgres:  # The pool would roll it back, and more slowly.
+                tx.run(_COMMIT)
         return result
 
     def write(self, work: Callable[[Tx], T]) -> T:
@@ -85,8 +90,8 @@ class Database:
     def _transaction(self, begin: str) -> Iterator[Tx]:
         """Closing the connection rolls back whatever was not committed."""
         with trouble_as_503():
-            connection, (seconds, *schema) = self._begin(begin)
-            with connection:
+            driver, (seconds, *schema) = self._begin(begin)
+            with driver.connection as connection:
                 for found, known in zip(schema, self._schema, strict=True):
                     if found != known:
                         raise ServerOutdated(
@@ -94,7 +99,7 @@ class Database:
                             "this server started. Upgrade this server, and start it again."
                         )
                 try:
-                    yield Tx(connection, seconds)
+                    yield Tx(driver, seconds)
                 except DBAPIError as error:
                     self._learn_from(error.orig, connection)
                     raise
@@ -106,32 +111,24 @@ class Database:
         elif trouble is DAMAGED and self._guard:
             self._guard.suspect = True
 
-    def _begin(self, begin: str) -> tuple[Connection, tuple[Any, ...]]:
-        """It goes straight to the driver, so that on PostgreSQL it is all one round trip."""
+    def _begin(self, begin: str) -> tuple[Driver, tuple[Any, ...]]:
         stale = 0
         while True:
             connection = self.engine.connect()
-            driver: Any = connection.connection.driver_connection
+            driver = self._driver(connection)
             try:
-                if self.postgres:
-                    cursor = driver.execute(f"{begin}; {self._look}", prepare=False)
-                    while cursor.nextset():
-                        pass
-                else:
-                    cursor = driver.execute(begin).execute(self._look)
-                return connection, cursor.fetchall()[0]
-            except (psycopg.Error, sqlite3.Error) as error:
-                if broken := self.postgres and driver.closed:  # Pooled since before a restart.
-                    connection.invalidate()
-                self._learn_from(error, connection)
+                return driver, driver.begin(begin + self._fence, self._look)
+            except DBAPIError as error:
+                self._learn_from(error.orig, connection)
                 connection.close()
-                if not broken or (stale := stale + 1) > engines.POOL_SIZE:
-                    raise trouble_of(error).error() from error
+                # It may have been in the pool since before a restart.
+                if not error.connection_invalidated or (stale := stale + 1) > engines.POOL_SIZE:
+                    raise trouble_of(error.orig).error() from error.orig
 
 
 def _commit(tx: Tx) -> None:
     try:
-        tx.connection.exec_driver_sql("COMMIT")
+        tx.run(_COMMIT)
     except DBAPIError as error:
         if not error.connection_invalidated:
             raise

@@ -80,7 +80,8 @@ def create(url: URL) -> Engine:
             f"Cannot create the database {url.database}: {error.strerror}. See that its folder "
             "exists, has room, and can be written to by this user."
         ) from None
-    engine = create_engine(url, connect_args={"check_same_thread": False, "timeout": 10}, **_COMMON)
+    options = {"check_same_thread": False, "timeout": 10, "cached_statements": 512}
+    engine = create_engine(url, connect_args=options, **_COMMON)
     event.listen(engine, "connect", _prepare_sqlite)
     return engine
 
@@ -88,9 +89,10 @@ def create(url: URL) -> Engine:
 def _prepare_postgres(connection: Any, record: object) -> None:
     connection.execute("; ".join(f"SET {k} = '{v}'" for k, v in _POSTGRES_SESSION.items()))
     connection.commit()
-    connection.prepared_max = 1000  # One request can run 70 kinds, and the default is 100.
+    connection.prepare_threshold = None  # quantum.db.libpq prepares; psycopg would undo that.
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, record: object) -> None:
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+    # A commit syncs a page of each table and index that it touches, so small pages are faster.
+    for pragma in ("page_size=2048", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}").close()

@@ -6,12 +6,15 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, CursorResult, Executable, Row, text
+from sqlalchemy import Executable, text
 
-AnyRow = Row[*tuple[Any, ...]]
+from quantum.db.drivers import Driver, Outcome
+
+AnyRow = Any
+"""A named tuple."""
 Rows = Sequence[AnyRow]
 
-_CHUNK = 500  # Values in one IN list: far below what either database allows.
+_CHUNK = 512  # Values in one IN list: far below what either database allows.
 # A set-returning function yields its rows in order, so the locks are taken in order.
 _LOCK = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
 _TRY_LOCK = text(
@@ -64,9 +67,10 @@ def _rank(name: str) -> tuple[int, str]:
 
 
 class Tx:
-    def __init__(self, connection: Connection, seconds: float | None = None) -> None:
-        self.connection = connection
-        self.postgres = connection.dialect.name == "postgresql"
+    def __init__(self, driver: Driver, seconds: float | None = None) -> None:
+        self._driver = driver
+        self.connection = driver.connection
+        self.postgres = self.connection.dialect.name == "postgresql"
         self.seconds = seconds or time.time()
         """When it began. On PostgreSQL by that one's clock, so that servers' own may differ."""
         self.now = timestamp(self.seconds)
@@ -81,21 +85,28 @@ class Tx:
         self._locked: set[str] = set()
         self._highest = _rank("")
 
-    def run(self, statement: Executable, /, **values: Any) -> CursorResult[*tuple[Any, ...]]:
-        return self.connection.execute(statement, values)
+    def run(self, statement: Executable, /, **values: Any) -> Outcome:
+        """Like the next four, it is fast for a statement that is kept. Otherwise use `once`."""
+        return self._driver.run(statement, values)
 
     def run_many(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            self.connection.execute(statement, rows)
+            self._driver.run_many(statement, rows)
 
     def all(self, statement: Executable, /, **values: Any) -> Rows:
-        return self.connection.execute(statement, values).all()
+        return self._driver.run(statement, values).rows
 
     def first(self, statement: Executable, /, **values: Any) -> AnyRow | None:
-        return self.connection.execute(statement, values).first()
+        rows = self._driver.run(statement, values).rows
+        return rows[0] if rows else None
 
     def scalar(self, statement: Executable, /, **values: Any) -> Any:
-        return self.connection.execute(statement, values).scalar()
+        rows = self._driver.run(statement, values).rows
+        return rows[0][0] if rows else None
+
+    def once(self, statement: Executable, /, **values: Any) -> Rows:
+        """`all`, for a statement that was built for this call."""
+        return self.connection.execute(statement, values).all()
 
     def all_among(self, statement: Executable, ids: Iterable[str], /, **values: Any) -> Rows:
         """Run a statement that has `IN :ids`, however many ids there are."""
