@@ -2,6 +2,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.support.protocol import linux_host
+from tests.support.routing import new_router
+
 NETWORKS = {
     "b": {"tags": ["x", "y"], "mtu": 1400, "provider:segmentation_id": 11},
     "A": {"tags": ["x"], "mtu": 1400, "shared": True},
@@ -98,3 +101,24 @@ def test_links_walk_every_page_both_ways(filled, kind, order, limit):
     assert len(forward[0]) == limit
     assert [each for page in forward for each in page] == everything[kind]
     assert [each for page in reversed(backward) for each in page] == everything[kind]
+
+
+def test_a_short_list_takes_fields_and_refuses_what_it_would_not_apply(cloud):
+    linux_host(cloud, "host1")
+    network, (agent,) = cloud.network("10.0.0.0/24"), cloud.api.list("agent")
+    router, port = new_router(cloud.api, None, network), cloud.port(network, "host1")
+    cloud.api.update("quota", "blue", port=5)
+    for path, field in {
+        f"routers/{router['id']}/l3-agents": "router_state",
+        f"agents/{agent['id']}/l3-routers": "name",
+        f"networks/{network['id']}/dhcp-agents": "host",
+        f"agents/{agent['id']}/dhcp-networks": "name",
+        f"ports/{port['id']}/bindings": "host",
+        "service-providers": "name",
+        "quotas": "port",
+        "extensions": "alias",
+    }.items():
+        (found,) = cloud.http("GET", f"/v2.0/{path}?fields={field}&fields=colour").body.values()
+        assert {tuple(each) for each in found} == {(field,)}, path
+        for query in ("colour=red", "limit=1"):
+            assert cloud.http("GET", f"/v2.0/{path}?{query}").error == (400, "HTTPBadRequest"), path

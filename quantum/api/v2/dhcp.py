@@ -5,7 +5,8 @@ from typing import Any
 
 from quantum.api.about import About, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply
-from quantum.api.v2.resources import JSON, fields, member_path
+from quantum.api.v2 import short_lists
+from quantum.api.v2.resources import JSON, member_path
 from quantum.core import dhcp_scheduler
 from quantum.core.access import ADMINS
 from quantum.core.agents import AGENTS
@@ -36,17 +37,17 @@ def endpoints() -> Iterator[Endpoint]:
 def _agents(exchange: Exchange) -> Reply:
     def work(ctx: Context) -> Any:
         found = dhcp_scheduler.agents_of(ctx, exchange.path["id"])
-        return AGENTS.view(ctx.caller, found, fields(exchange))
+        return AGENTS.view(ctx.caller, found)
 
-    return Reply(200, {"agents": exchange.read(work)})
+    return short_lists.reply(exchange, "agents", exchange.read(work))
 
 
 def _networks(exchange: Exchange) -> Reply:
     def work(ctx: Context) -> Any:
         found = dhcp_scheduler.networks_of(ctx, exchange.path["id"])
-        return NETWORKS.view(ctx.caller, found, fields(exchange))
+        return NETWORKS.view(ctx.caller, found)
 
-    return Reply(200, {"networks": exchange.read(work)})
+    return short_lists.reply(exchange, "networks", exchange.read(work))
 
 
 def _move_to(exchange: Exchange) -> Reply:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from quantum.api.about import About
+from quantum.api.about import About, Maybe
 from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2 import described, short_lists
 from quantum.api.v2.resources import collection_path
 from quantum.core.service import RESOURCES
 from quantum.errors import HTTPNotFound, PolicyNotAuthorized
@@ -24,7 +25,11 @@ _RESOURCES = About(
     reply={"resources": [{"name": str, "collection": str, "links": _LINKS}]},
     public=True,
 )
-_EVERY = About("List extensions", reply={"extensions": [_EXTENSION]})
+_EVERY = About(
+    "List extensions",
+    reply={"extensions": [{name: Maybe(form) for name, form in _EXTENSION.items()}]},
+    query=described.FIELDS,
+)
 _ONE = About("Show an extension", reply={"extension": _EXTENSION})
 _TENANTS = About("Refuse to list projects, for old clients", status=(), public=True, errors=[403])
 _BUILT_IN = (
@@ -68,7 +73,7 @@ _BUILT_IN = (
 
 
 def endpoints(added: Sequence[Extension]) -> Iterator[Endpoint]:
-    listed: dict[str, object] = {
+    listed: dict[str, dict[str, object]] = {
         each.alias: {
             "alias": each.alias,
             "name": each.name,
@@ -102,11 +107,11 @@ def _resources(exchange: Exchange) -> Reply:
     return Reply(200, {"resources": listed})
 
 
-def _extensions(listed: dict[str, object], exchange: Exchange) -> Reply:
-    return Reply(200, {"extensions": exchange.read(lambda ctx: list(listed.values()))})
+def _extensions(listed: dict[str, dict[str, object]], exchange: Exchange) -> Reply:
+    return short_lists.reply(exchange, "extensions", exchange.read(lambda ctx: listed.values()))
 
 
-def _extension(listed: dict[str, object], exchange: Exchange) -> Reply:
+def _extension(listed: dict[str, dict[str, object]], exchange: Exchange) -> Reply:
     alias = exchange.path["alias"]
     if found := exchange.read(lambda ctx: listed.get(alias)):
         return Reply(200, {"extension": found})

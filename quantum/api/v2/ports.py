@@ -5,7 +5,7 @@ from typing import Any
 
 from quantum.api.about import About, Changes, New, Noted, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
-from quantum.api.v2 import described
+from quantum.api.v2 import described, short_lists
 from quantum.api.v2.resources import JSON, fields, member_path, unwrap
 from quantum.core import bindings, crud, journal, moves
 from quantum.core.access import PLUGGERS
@@ -13,8 +13,6 @@ from quantum.core.context import Context
 from quantum.core.kinds import Choice, Seconds
 from quantum.core.moves import BINDINGS, PortBinding
 from quantum.core.ports import PORTS
-from quantum.errors import HTTPBadRequest
-from quantum.hints import nearest, shown
 from quantum.model import Vif
 
 WAIT_SECONDS = 30
@@ -115,17 +113,9 @@ def _vif(exchange: Exchange) -> Reply:
 
 
 def _index(exchange: Exchange) -> Reply:
-    def work(ctx: Context) -> Any:
-        found = moves.index(ctx, exchange.path["id"])
-        for name, texts in exchange.query.items():
-            if name in _BINDING_FILTERS:
-                found = [binding for binding in found if getattr(binding, name) in texts]
-            elif name != "fields":
-                hint = nearest(name, _BINDING_FILTERS)
-                raise HTTPBadRequest(f"[{shown(name)}] is invalid attribute for filtering. {hint}")
-        return BINDINGS.view(ctx.caller, found, fields(exchange))
-
-    return Reply(200, {"bindings": exchange.read(work)})
+    id = exchange.path["id"]
+    found = exchange.read(lambda ctx: BINDINGS.view(ctx.caller, moves.index(ctx, id)))
+    return short_lists.reply(exchange, "bindings", found, _BINDING_FILTERS)
 
 
 def _create(exchange: Exchange) -> Reply:

@@ -5,11 +5,10 @@ from functools import partial
 
 from quantum.api.about import About, Changes, Maybe
 from quantum.api.exchange import Endpoint, Exchange, Reply
-from quantum.api.v2.resources import JSON, fields, unwrap
+from quantum.api.v2 import short_lists
+from quantum.api.v2.resources import JSON, unwrap
 from quantum.core import quotas
 from quantum.core.access import ADMINS
-from quantum.errors import HTTPBadRequest
-from quantum.hints import shown
 from quantum.model.quotas import KINDS
 from quantum.plugin import Extension
 
@@ -43,15 +42,9 @@ def endpoints() -> Iterator[Endpoint]:
 
 
 def _index(exchange: Exchange) -> Reply:
-    found, only = exchange.read(quotas.index), fields(exchange)
-    for name, wanted in exchange.query.items():
-        if name in _OWNER:
-            found = {id: limits for id, limits in found.items() if id in wanted}
-        elif name != "fields":
-            raise HTTPBadRequest(f"Quotas cannot be listed by {shown(name)}. Use project_id.")
+    found = exchange.read(quotas.index)
     views = ({"project_id": id, "tenant_id": id, **limits} for id, limits in found.items())
-    listed = [{k: v for k, v in view.items() if not only or k in only} for view in views]
-    return Reply(200, {"quotas": listed})
+    return short_lists.reply(exchange, "quotas", views, list(_OWNER))
 
 
 def _show(exchange: Exchange) -> Reply:

@@ -6,16 +6,14 @@ from typing import Any
 
 from quantum.api.about import About, Maybe, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply
-from quantum.api.v2 import described
-from quantum.api.v2.resources import JSON, fields, member_path, unwrap
+from quantum.api.v2 import described, short_lists
+from quantum.api.v2.resources import JSON, member_path, unwrap
 from quantum.core.access import ADMINS, WRITERS
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context
 from quantum.core.kinds import Boolean, Choice, Nullable, Uuid
 from quantum.core.routing import interfaces, scheduler
 from quantum.core.routing.routers import ROUTERS
-from quantum.errors import HTTPBadRequest
-from quantum.hints import shown
 from quantum.plugin import Extension
 
 EXTENSIONS = (
@@ -46,7 +44,10 @@ _HOME = {
     "router_central": bool,
 }
 _AGENTS = About(
-    "List the agents that run a router", reply={"agents": [Shown(AGENTS, _HOME)]}, roles=ADMINS
+    "List the agents that run a router",
+    reply={"agents": [Shown(AGENTS, _HOME)]},
+    query=described.FIELDS,
+    roles=ADMINS,
 )
 _HOSTED = About(
     "List the routers that an agent runs",
@@ -111,28 +112,22 @@ def _providers(exchange: Exchange) -> Reply:
         {"service_type": "L3_ROUTER_NAT", "name": name, "default": mode == default}
         for mode, name in _PROVIDER_NAMES.items()
     ]
-    for key, texts in exchange.query.items():
-        if key in ("service_type", "name", "default"):
-            wanted = [Boolean().check(key, text) if key == "default" else text for text in texts]
-            found = [each for each in found if each[key] in wanted]
-        elif key != "fields":
-            raise HTTPBadRequest(f"[{shown(key)}] is invalid attribute for filtering. Remove it.")
-    only = fields(exchange)
-    views = [{k: v for k, v in each.items() if not only or k in only} for each in found]
-    return Reply(200, {"service_providers": views})
+    return short_lists.reply(
+        exchange, "service_providers", found, ("service_type", "name", "default")
+    )
 
 
 def _agents(exchange: Exchange) -> Reply:
     found = exchange.read(lambda ctx: scheduler.agents_of(ctx, exchange.path["id"]))
-    return Reply(200, {"agents": found})
+    return short_lists.reply(exchange, "agents", found)
 
 
 def _hosted(exchange: Exchange) -> Reply:
     def work(ctx: Context) -> Any:
         found = scheduler.routers_of(ctx, exchange.path["id"])
-        return ROUTERS.view(ctx.caller, found, fields(exchange))
+        return ROUTERS.view(ctx.caller, found)
 
-    return Reply(200, {"routers": exchange.read(work)})
+    return short_lists.reply(exchange, "routers", exchange.read(work))
 
 
 def _move_to(exchange: Exchange) -> Reply:
