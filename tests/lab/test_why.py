@@ -318,6 +318,19 @@ def test_each_mend_leads_on_until_outside_gets_in(why, undo):
     assert any(step.text.endswith(f"not tried. Connect to {floating}.") for step in by_fixed)
     wait_for(lambda: connects(outside, floating), "a real connection")
 
+    why.finds("route", "Nothing answers at 203.0.113.99 on the external", "203.0.113.99", "web")
+    outside.ip("address add 203.0.113.99/24 dev eth0")
+    why.clear("203.0.113.99", "web", unchecked=["beyond"])
+    held = gateways.edge_addresses(lab)["host1"]  # By a port that the member cannot see.
+    wait_for(lambda: why.ask(why.member, held, "web").reachable, "no fault")
+
+    api.update("floatingip", api.list("floatingip")[0]["id"], port_id=None)
+    why.finds("floating", "web has no floating IP", "web", tcp=22)
+    why.mend()
+    (spare,) = api.list("floatingip")
+    assert (spare["floating_ip_address"], spare["port_id"]) == (floating, web.port_id)
+    why.clear("web", tcp=22)
+
     outside.ip("link set eth0 arp off")
     why.finds("upstream", "203.0.113.1, does not answer", "web", tcp=22)
     outside.ip("link set eth0 arp on")

@@ -121,6 +121,10 @@ class Case:
     """The external network that a new gateway would be on, if there is only one to choose."""
     spare_router_id: str
     """The target's project's, if it has just one and the guests' subnets could join it."""
+    spare_floating: Mapping[str, str]
+    """By external network, a floating IP of the target's project that leads nowhere."""
+    target_is_free: bool
+    """Its address is on a router's external network, where no port has it."""
 
 
 def called(resource: Owned, otherwise: str = "") -> str:

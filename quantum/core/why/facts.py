@@ -3,23 +3,24 @@
 from collections.abc import Collection, Sequence
 from ipaddress import ip_address, ip_network
 
-from sqlalchemy import Text, bindparam, cast, or_, select
+from sqlalchemy import Text, bindparam, cast, func, or_, select
 
 from quantum.core import bindings, status
 from quantum.core.context import Context
 from quantum.core.routing import homes, translations, wiring
 from quantum.core.security import store
 from quantum.core.security.meanings import normalised
-from quantum.core.why.case import Case, Gateway, Guest, HostFacts, Service, called
+from quantum.core.why.case import Case, Gateway, Guest, HostFacts, Service, called, within
 from quantum.core.why.subjects import ANYONE, Choice
 from quantum.db import records, tables
-from quantum.db.tables.routing import router_interfaces, routers
+from quantum.db.tables.routing import floating_ips, router_interfaces, routers
 from quantum.db.tables.security import groups, members
 from quantum.errors import HTTPBadRequest
 from quantum.model import Port, Segment, Subnet, filters
 from quantum.model.resources import tap_name
 
 _agents, _bindings, _ports = tables.agents.c, tables.bindings.c, tables.ports.c
+_floating = floating_ips.c
 _HOSTS = select(*_agents["host", "heard_at", "runs_services"]).where(
     _agents.host.in_(bindparam("ids"))
 )
@@ -49,6 +50,15 @@ _EXTERNAL = (
     .where(tables.networks.c.external)
     .order_by(tables.networks.c.is_default.desc())
     .limit(2)
+)
+_SPARE_FLOATING = (
+    select(_floating.floating_network_id, func.min(_floating.floating_ip_address).label("address"))
+    .where(_floating.project_id == bindparam("project_id"), _floating.port_id.is_(None))
+    .group_by(_floating.floating_network_id)
+)
+_HELD = select(tables.addresses.c.port_id).where(
+    tables.addresses.c.subnet_id.in_(bindparam("ids")),
+    tables.addresses.c.ip_address == bindparam("address"),
 )
 _GROUP_NAMES = select(groups.c.id, groups.c.name).where(groups.c.id.in_(bindparam("ids")))
 _HOLDERS = select(tables.addresses.c.port_id).where(
@@ -114,6 +124,8 @@ def gather(ctx: Context, to: Choice, origin: Choice | None, service: Service | N
             externals[0].id if externals and (externals[0].is_default or not externals[1:]) else ""
         ),
         spare_router_id=_spare_router(ctx, guests),
+        spare_floating=_spare_floating(ctx, target) if target and not floating else {},
+        target_is_free=not (target or floating) and _is_free(ctx, gateways, target_address),
     )
 
 
@@ -200,6 +212,16 @@ def _spare_router(ctx: Context, guests: Sequence[Guest]) -> str:
         if guest.subnet and guest.subnet.id != each.subnet_id
     )
     return "" if any(clashes) else str(rows[0].id)
+
+
+def _spare_floating(ctx: Context, guest: Guest) -> dict[str, str]:
+    rows = ctx.tx.all(_SPARE_FLOATING, project_id=guest.port.project_id)
+    return {row.floating_network_id: row.address for row in rows}
+
+
+def _is_free(ctx: Context, gateways: Sequence[Gateway], address: str) -> bool:
+    ids = {s.id for each in gateways for s in each.external_subnets if within(address, s.cidr)}
+    return bool(ids) and not ctx.tx.all_among(_HELD, ids, address=address)
 
 
 def _gateways(ctx: Context, guests: Sequence[Guest]) -> list[Gateway]:

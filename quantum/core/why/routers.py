@@ -158,6 +158,8 @@ def external(
     seen = answer.routers.get(gateway.router.id) if answer else None
     if segment and (fault := hosts.uplink(evidence, host, network, segment)):
         yield fault
+    elif not needed and segment and case.target_is_free:
+        yield _stranger(evidence, gateway, host, Neighbour(segment.id, remote), name)
     elif not needed:
         yield unchecked("upstream", f"Nothing was sent across the {name} itself.")
     elif not hop:
@@ -175,6 +177,24 @@ def external(
             f"The gateway of the {name}, {hop}, does not answer {gateway.name} on {host}.",
             advice=f"It is not Quantum's. See that it is up, and on the LAN of {host}'s uplink.",
         )
+
+
+def _stranger(
+    evidence: Evidence, gateway: Gateway, host: str, probe: Neighbour, on: str
+) -> Finding:
+    """A member may know this, as the router would tell their guest the same by ICMP."""
+    answer, where = evidence.ask(host, probe), f"{probe.address} on the {on}"
+    answers = answer.neighbours.get(probe.key) if answer else None
+    if answers is None:
+        return unchecked("route", f"No port has {where}, and nothing was looked for there.")
+    if answers:
+        return passed("route", f"Something that is not Quantum's answers at {where}.")
+    return failed(
+        "route",
+        f"Nothing answers at {where}, and no port or floating IP has it.",
+        advice="Check the address against `openstack floating ip list`.",
+        owner=gateway.router.project_id,
+    )
 
 
 def translation(evidence: Evidence, gateway: Gateway, host: str, floating: FloatingIp) -> Finding:
@@ -196,15 +216,18 @@ def translation(evidence: Evidence, gateway: Gateway, host: str, floating: Float
 def no_floating(case: Case, gateway: Gateway, guest: Guest) -> Finding:
     port = guest.port
     several = sum("." in fixed.ip_address for fixed in port.fixed_ips) > 1
+    to = ["--port", port.id, *(["--fixed-ip-address", guest.address] if several else [])]
+    network_id = gateway.router.external_network_id or ""
+    if spare := case.spare_floating.get(network_id):
+        advice, words = f"Give it {spare}, which leads nowhere now.", ["set", *to, spare]
+    else:
+        advice = "Give it one."
+        words = ["create", *_project(case, port.project_id), *to, network_id]
     return failed(
         "floating",
         f"The guest {guest.name} has no floating IP, and outside cannot reach {guest.address}.",
-        advice="Give it one.",
-        fix=openstack(
-            *("floating", "ip", "create", *_project(case, port.project_id), "--port", port.id),
-            *(["--fixed-ip-address", guest.address] if several else []),
-            gateway.router.external_network_id,
-        ),
+        advice=advice,
+        fix=openstack("floating", "ip", *words),
         owner=port.project_id,
     )
 
