@@ -23,7 +23,8 @@ POSTGRESQL=('/usr/lib/postgresql/*/bin/initdb:postgresql')
 LINT=(shellcheck:shellcheck)
 LIBVIRT=(libvirtd:libvirt-daemon virsh:libvirt-clients qemu-system-x86_64:qemu-system-x86
     '/usr/lib/*/libvirt/connection-driver/libvirt_driver_qemu.so:libvirt-daemon-driver-qemu')
-TESTS=(ethtool:ethtool git:git tcpdump:tcpdump chromium:chromium chromedriver:chromium-driver)
+TESTS=(ethtool:ethtool git:git iptables-legacy:iptables tcpdump:tcpdump
+    chromium:chromium chromedriver:chromium-driver)
 
 version_of() { "$1" -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null; }
 supported() { [[ " ${VERSIONS[*]} " == *" $(version_of "$1") "* ]]; }

@@ -31,8 +31,11 @@ class Tap:
         with suppress(OSError):  # It is down.
             self._file.write(frame)
 
+    def frames(self):
+        return list(iter(lambda: self._file.read(1 << 16), None))
+
     def heard(self):
-        return b"".join(iter(lambda: self._file.read(1 << 16), None))
+        return b"".join(self.frames())
 
     def close(self):
         self._file.close()

@@ -22,6 +22,8 @@ from tests.agent.devices import (
     wait_for_reason,
     wait_for_stray,
 )
+from tests.lab import gateways
+from tests.support.dhcp import message, reply
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.wire
@@ -131,6 +133,28 @@ def test_a_tap_made_again_between_two_looks_is_wired_again(lab, host, red, near,
         part.signal(signal.SIGCONT)
     assert joined(guest, peer)
     lab.wait_for_port(port["id"], "ACTIVE")
+    assert _offered(guest, port) == port["fixed_ips"][0]["ip_address"]
+
+
+def _offered(tap, port):
+    def offers():
+        tap.send(frame(message(port["mac_address"]), source=port["mac_address"], ethertype=0x800))
+        packets = [each[14:] for each in tap.frames()]
+        return [reply("", each) for each in packets if each[20:24] == b"\0\x43\0\x44"]
+
+    return wait_for(offers, "an offer")[0].address
+
+
+def test_a_port_that_waits_for_its_tap_fills_no_log_and_holds_up_no_other(lab, host, red, tap):
+    port = lab.port(red, host)
+    wait_for_reason(lab, port["id"], "No device")
+    for _ in range(2):
+        lab.guest(red, host, static=True).remove()
+    assert lab.api.get("port", port["id"])["status"] == "DOWN"
+    logged = host.agent.log.read_text().count(f"Port {port['id']}: No device")
+    assert logged in (1, 2), "once, and again when its host becomes ready"
+    assert _offered(tap(host, tap_name(port["id"])), port) == port["fixed_ips"][0]["ip_address"]
+    lab.wait_for_port(port["id"], "ACTIVE")
 
 
 def test_devices_of_the_host_and_of_other_bridges_are_left_alone(lab, host, red, near, tap, undo):
@@ -215,16 +239,22 @@ def _arp_request(address):
     return struct.pack("!HHBBH", 1, 0x800, 6, 4, 1) + sender + bytes(6) + socket.inet_aton(address)
 
 
-def test_the_bridges_mac_stays_as_taps_come_and_go(lab, host, red, near, far, tap):
+@pytest.mark.parametrize(
+    ("cidr", "gateway"), [("10.0.0.0/24", "10.0.0.1"), ("fd10::/64", "fd10::1")]
+)
+def test_the_bridges_mac_stays_as_taps_come_and_go(lab, host, tap, cidr, gateway):
+    network = lab.network(cidr, subnet={"gateway_ip": gateway, "enable_dhcp": False})
+    gateways.attach(lab, lab.api.create("router"), subnet_id=network["subnets"][0])
+    near = lab.guest(network, host)
     before = links(host)[near.vif.bridge]["address"]
-    with Stream(near, far.address) as stream:
-        port = lab.port(red, host)
+    with Stream(near, gateway) as stream:
+        port = lab.port(network, host)
         low = tap(host, tap_name(port["id"]), "00:00:00:00:00:01")
         lab.wait_for_port(port["id"], "ACTIVE")
         assert links(host)[near.vif.bridge]["address"] == before
         low.close()
         lab.wait_for_port(port["id"], "DOWN")
-    assert stream.lost == 0
+    assert (stream.lost, links(host)[near.vif.bridge]["address"]) == (0, before)
 
 
 @pytest.mark.vlans

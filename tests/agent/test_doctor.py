@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from quantum.lab.places import Place
 from tests.support.doctor import Said
 from tests.support.waiting import wait_for
 
@@ -251,6 +252,25 @@ def test_another_firewall_is_named_and_its_mend_mends(
     assert words in text
     mend(host, text)
     look().has("passed", "firewalls", "None")
+
+
+def test_a_legacy_firewall_is_named_and_its_mend_mends(tmp_path, undo):
+    """On a machine of its own, as nothing takes a legacy table away again."""
+    (machine := Place(tmp_path / "legacy", None)).open()
+    undo.callback(machine.close)
+    machine.ip("address add 192.0.2.7/32 dev lo")
+    (config := tmp_path / "agent.conf").write_text(
+        "[agent]\nserver = http://127.0.0.1:9\ntoken = x\ntunnel_address = 192.0.2.7\n"
+    )
+    chains = [("iptables", "FORWARD", "failed"), ("ip6tables", "FORWARD", "failed")]
+    chains.append(("iptables", "INPUT", "warning"))
+    for tool, chain, _ in chains:
+        machine.run(f"{tool}-legacy", "-P", chain, "DROP")
+    machine.run("iptables-legacy", "-A", "INPUT", "-i", "lo", "-j", "ACCEPT")
+    said = doctor(machine, f"--config={config}")
+    for tool, chain, verdict in chains:
+        mend(machine, said.has(verdict, "firewalls", f"chain {chain} of {tool}-legacy"))
+    doctor(machine, f"--config={config}").has("passed", "firewalls", "None")
 
 
 @pytest.mark.ovs

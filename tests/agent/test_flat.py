@@ -17,6 +17,7 @@ from tests.agent.devices import (
     wait_for_reason,
     wait_for_stray,
 )
+from tests.support.labs import is_free
 from tests.support.waiting import wait_for
 
 STATIC = {"enable_dhcp": False}
@@ -153,6 +154,11 @@ def test_guests_join_the_operators_bridge_which_stays_as_it_was(lab, host, br0, 
     assert joined(theirs, peer)
     wait_for(lambda: not configurations(lab, host)["strays"], "no stray")
 
+    far.remove()
+    lab.api.delete("network", network["id"])
+    wait_for(lambda: is_free(lab.api, network), "the hosts to let go of it")
+    assert described(host, "br0", "eth1", "vnet0") == before
+
 
 def test_a_guest_on_the_operators_bridge_is_filtered(lab, host, br0):
     network = flat(lab, "10.0.0.0/24")
@@ -195,6 +201,10 @@ def test_another_firewalls_drop_is_survived_or_named(lab, host, undo):
     if lab.switch == "linuxbridge":
         wait_for_problem(lab, host, "The chain FORWARD of the table ip filter drops")
         wait_for_problem(lab, host, "`iptables -I FORWARD -i qb+ -j ACCEPT`")
+        host.agent.stop()  # The next one finds the chain already there.
+        earlier = host.agent.log.stat().st_size
+        host.agent.start()
+        wait_for(lambda: b"The chain FORWARD" in host.agent.log.read_bytes()[earlier:], "its word")
         assert not ping(near, far.address, seconds=1)
         host.run("nft", 'insert rule ip filter FORWARD iifname "qb*" counter accept')
     assert ping(near, far.address)

@@ -6,8 +6,10 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from contextlib import closing
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import msgspec
@@ -41,6 +43,11 @@ def wiring(lab, host):
     rows = host.run("ovs-vsctl", "list-ports", "br-int").stdout
     passing = tuple(f"table={table}, " for table in TRANSIENT)
     return found, rows, sorted(flow for flow in flows if not any(t in flow for t in passing))
+
+
+def ruleset(host):
+    """Its words, as tables and elements come back in any order."""
+    return Counter(re.split(r"[\s,]+", host.run("nft", "list", "ruleset").stdout))
 
 
 def logged(part, text):
@@ -109,18 +116,19 @@ def test_with_a_damaged_state_and_bad_answers_nothing_is_removed(lab, host, near
         address = f"127.0.0.1:{server.server_port}"
         host.config.write_text(config.replace(f"{lab.server.address}:9696", address))
         complained = logged(host.agent, "state.jsonl cannot be read")
+        retried = logged(host.agent, "will keep trying")
         host.agent.start()
         wait_for(lambda: server.asked > len(BadServer.answers), "every bad answer")
     assert (stream.lost, server.told) == (0, [])
     assert wiring(lab, host) == before
-    assert complained()
+    assert (complained(), retried()) == (True, True)
 
 
 @pytest.mark.vlans
 def test_a_vlan_is_released_only_once_its_leftovers_are_gone(lab, host, far, tap, nic):
     wait_for(lambda: "tap" not in str(wiring(lab, host)), "earlier guests to go")
     wait_for(lambda: not any(word in str(wiring(lab, host)) for word in ("qb", "dl_vlan")))
-    before = wiring(lab, host)
+    before, rules = wiring(lab, host), ruleset(host)
     provider = {
         "provider:network_type": "vlan",
         "provider:physical_network": "physnet1",
@@ -149,6 +157,7 @@ def test_a_vlan_is_released_only_once_its_leftovers_are_gone(lab, host, far, tap
     forgotten.close()
     a.remove()
     wait_for(lambda: wiring(lab, host) == before, "the host to be as it was")
+    wait_for(lambda: ruleset(host) <= rules, "its rules to go")
 
 
 def test_an_evicted_host_registers_again(lab, host, near):
@@ -232,20 +241,19 @@ def test_a_restart_keeps_the_tables_that_are_right_and_no_others(lab, host):
     assert {name for name, _ in tables().items() - before.items()} == {meddled}
 
 
-def test_flushed_rules_and_flows_come_back(lab, host, near, far):
+def test_flushed_rules_and_flows_come_back(lab, host, red, near, far):
     assert ping(near, far.address)
 
-    def ruleset():
-        """Tables and elements come back in any order."""
-        return Counter(re.split(r"[\s,]+", host.run("nft", "list", "ruleset").stdout))
-
-    rules, before = ruleset(), wiring(lab, host)
+    rules, before = ruleset(host), wiring(lab, host)
+    doomed = lab.guest(red, host, static=True)
     repaired = logged(host.agent, "Restoring")
     host.run("nft", "flush ruleset; add table bridge theirs")
     if lab.switch == "ovs":
         host.run("ovs-ofctl", "del-flows", "br-int", "table=60")
         host.run("ovs-ofctl", "add-flow", "br-int", "priority=99,actions=normal")
-    wait_for(lambda: rules <= ruleset(), "the rules")
+    doomed.remove()
+    wait_for(lambda: rules <= ruleset(host), "the rules")
+    wait_for(lambda: doomed.device not in str(ruleset(host)), "the deleted port's to go")
     wait_for(lambda: wiring(lab, host) == before, "the flows")
     host.run("nft", "delete table bridge theirs")
     assert ping(near, far.address)
@@ -324,6 +332,7 @@ def test_a_listing_that_never_comes_unplugs_nothing(lab, host, undo, near, far):
 @pytest.mark.ovs
 def test_a_wrong_and_jumping_clock_changes_nothing(lab, host, red):
     """Each reading of the agent's wall clock is another hour behind the last."""
+    began = time.time()
     clock = "itertools.count(time.time() + 600, -3600).__next__"
     code = f"import itertools, time; time.time = {clock}; import quantum.__main__"
     host.agent.stop()
@@ -331,7 +340,9 @@ def test_a_wrong_and_jumping_clock_changes_nothing(lab, host, red):
     with host.popen(*command, stderr=subprocess.DEVNULL) as agent:
         try:
             lab.guest(red, host)
-            assert lab.api.list("agent", host=host.name, alive=True)
+            (seen,) = lab.api.list("agent", host=host.name, alive=True)
+            heard = datetime.fromisoformat(seen["heartbeat_timestamp"]).timestamp()
+            assert began - 300 < heard <= time.time()
         finally:
             agent.terminate()
 

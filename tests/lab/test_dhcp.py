@@ -5,6 +5,7 @@ from ipaddress import IPv4Address
 
 from quantum.lab.probes import Capture, arp_replies
 from quantum.lab.processes import wait_until
+from tests.agent.devices import links
 from tests.support.dhcp import (
     ACK,
     OFFER,
@@ -68,6 +69,8 @@ def test_two_projects_with_one_cidr_have_their_own_addresses_and_names(each_lab)
 
     # Every host hears these broadcasts. A server that did not know the guest would refuse it.
     answered_by = {}
+    if lab.switch == "linuxbridge":  # Open vSwitch in userspace needs it off.
+        assert "tx-checksumming: on" in web.run("ethtool", "-k", "eth0").stdout
     for guest in (web, db, esx):
         (offer,) = ask(guest, guest.mac, linger=0.1)
         (ack,) = ask(guest, guest.mac, REQUEST, holding=guest.address, linger=0.1)
@@ -245,3 +248,12 @@ def test_a_guest_on_the_trunk_follows_its_dhcp_to_another_network_host(each_lab)
     with Capture(guest, "eth0") as frames:
         assert guest.eth0.renew()
     assert {reply.kind for reply in replies(frames)} == {ACK}
+
+    # No guest ever ran on this host, and it sleeps through the network's end.
+    second.agent.stop()
+    guest.remove()
+    lab.api.delete("network", guest.vif.network_id)
+    assert traces(second)
+    second.agent.start()
+    wait_for(lambda: not traces(second), "its DHCP to go")
+    wait_for(lambda: not [name for name in links(second) if name[0] == "q"], "its devices to go")

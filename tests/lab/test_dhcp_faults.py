@@ -7,8 +7,9 @@ from signal import SIGCONT, SIGKILL, SIGSTOP
 import pytest
 
 from quantum.lab.places import Part
-from quantum.lab.probes import Capture
+from quantum.lab.probes import Capture, ping
 from tests.support.dhcp import ACK, REQUEST, ask, dnsmasqs, look_up, replies, traces
+from tests.support.labs import PATIENCE
 from tests.support.waiting import wait_for
 
 STATEFUL = {"ipv6_ra_mode": "dhcpv6-stateful", "ipv6_address_mode": "dhcpv6-stateful"}
@@ -90,6 +91,35 @@ def test_a_stale_lease_does_not_block_the_next_owner(lab, agent_is_away):
     assert {reply.kind for reply in replies(frames)} == {ACK}
     wait_for(lambda: f"{new.mac} {new.address}" in (folder_of(new) / "leases").read_text())
     assert port_of(lab, new)["dhcp_state"] == "leased"
+    assert ping(bystander, new.address)
+
+
+def test_no_name_of_a_port_reaches_dnsmasq(lab):
+    names = ["my vm", "a?", "_x", "a,b", "a" * 70, "réseau 网", "a\nb,10.0.0.9"]
+    network = lab.network("10.0.0.0/24")
+    ports = [lab.port(network, lab.hosts[0], name=name) for name in names]
+    guest = lab.guest(ports, lab.hosts[0])
+    for name, port, nic in zip(names, ports, guest.interfaces, strict=True):
+        assert lab.api.get("port", port["id"])["name"] == name
+        assert nic.lease()["ip"] == port["fixed_ips"][0]["ip_address"]
+    hosts = (folder_of(guest) / "hosts").read_text()
+    assert (hosts.count("\n"), [name for name in names if name in hosts]) == (len(names), [])
+
+
+def test_a_dnsmasq_that_keeps_a_released_lease_is_replaced(lab):
+    host, network = lab.hosts[0], lab.network("10.0.0.0/24")
+    bystander, old = lab.guest(network, host), lab.guest(network, host)
+    leases = folder_of(old) / "leases"
+    wait_for(lambda: old.mac in leases.read_text(), "its lease")
+    host.run("kill", "-STOP", *map(str, dnsmasqs(host)[segment_of(old)]))
+    old.remove()
+    noticed = f"keeps a stale lease on {old.address}"
+    wait_for(lambda: noticed in host.agent.log.read_text(), "the agent to notice", PATIENCE)
+    wait_for(lambda: old.mac not in leases.read_text(), "the lease to go")
+    answers = wait_for(
+        lambda: ask(bystander, bystander.mac, REQUEST, holding=bystander.address, seconds=0.3)
+    )
+    assert {answer.kind for answer in answers} == {ACK}
 
 
 def test_a_guest_that_comes_back_as_another_ipv6_client_gets_its_address_and_options(lab):

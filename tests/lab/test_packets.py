@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -13,6 +14,8 @@ import pytest
 from quantum.errors import NoNetworkAvailable, VlanIdInUse
 from quantum.lab.probes import Capture, Stream, broadcast, ping, tcp
 from quantum.model.resources import tap_name
+from tests.agent.devices import links
+from tests.support.labs import PATIENCE
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.wire
@@ -192,21 +195,30 @@ def no_loss(lab):
     host1, host2 = lab.hosts
     red = lab.network("10.0.0.0/24")
     near, far = lab.guest(red, host1), lab.guest(red, host2)
+    ours = (near.device, near.vif.bridge)
+    before = [links(host1)[name]["ifindex"] for name in ours]
     with Stream(near, far.address) as stream:
         yield stream
         newcomer = lab.guest(red, host1)  # Only an agent that has the full state wires this one.
         assert ping(newcomer, far.address)
     assert stream.lost == 0
     assert lab.api.get("port", near.port_id)["status"] == "ACTIVE"
+    assert [links(host1)[name]["ifindex"] for name in ours] == before
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", pytest.param("SIGKILL", marks=pytest.mark.smoke)])
 def test_killing_the_agent_loses_no_packet(lab, how):
-    agent = lab.hosts[0].agent
-    with no_loss(lab) as stream:
+    """The server is slow to answer the new one."""
+    server, agent = lab.server.daemon, lab.hosts[0].agent
+    with no_loss(lab) as stream, ThreadPoolExecutor() as pool:
         agent.stop(signal.Signals[how])
         stream.wait()
-        agent.start()
+        server.signal(signal.SIGSTOP)
+        earlier, starting = agent.log.stat().st_size, pool.submit(agent.start)
+        wait_for(lambda: b"wired." in agent.log.read_bytes()[earlier:], "its first look", PATIENCE)
+        stream.wait()
+        server.signal(signal.SIGCONT)
+        starting.result()
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL"])
@@ -273,6 +285,7 @@ def test_a_rebooted_host_loses_its_guests_and_takes_them_back(lab):
     host1, host2 = lab.hosts
     red = lab.network("10.0.0.0/24")
     near, far = lab.guest(red, host1), lab.guest(red, host2)
+    lost = lab.guest(red, host1, static=True)
     assert ping(far, near.address)
 
     host1.reboot()
@@ -282,3 +295,7 @@ def test_a_rebooted_host_loses_its_guests_and_takes_them_back(lab):
 
     near.start()
     assert tcp(far, near, near.address)
+
+    lab.api.delete("port", lost.port_id)  # Its device and its rules went in the reboot.
+    heir = lab.guest(lab.port(red, fixed_ips=[{"ip_address": lost.address}]), host1)
+    assert ping(far, heir.address)

@@ -32,13 +32,13 @@ class Reply(NamedTuple):
 def replies(frames):
     """What DHCPv4 servers said."""
     return [
-        _reply(frame.source, frame.payload)
+        reply(frame.source, frame.payload)
         for frame in frames
         if frame.ethertype == _IP and frame.payload[9] == 17 and frame.payload[20:22] == b"\0\x43"
     ]
 
 
-def _reply(source, packet):
+def reply(source, packet):
     udp = packet[20 : int.from_bytes(packet[2:4])]
     body, summed = udp[8:], packet[12:20] + struct.pack("!HH", 17, len(udp)) + udp
     options, rest = {}, body[240:]
@@ -50,9 +50,9 @@ def _reply(source, packet):
     return Reply(source, body[4:8], *addresses, options, valid)
 
 
-def ask(place, mac, kind=DISCOVER, *, holding="0.0.0.0", options=b"", seconds=10, linger=0):
-    """Broadcast one message from eth0, asking for every option. Every reply to it."""
-    id, held = os.urandom(4), IPv4Address(holding).packed
+def message(mac, kind=DISCOVER, holding="0.0.0.0", options=b"", id=b"1234"):
+    """A client's IP packet, which asks for every option."""
+    held = IPv4Address(holding).packed
     header = struct.pack(
         "!BBBx4s4x4s12x16s192x", 1, 1, 6, id, held, bytes.fromhex(mac.replace(":", ""))
     )
@@ -60,11 +60,17 @@ def ask(place, mac, kind=DISCOVER, *, holding="0.0.0.0", options=b"", seconds=10
     body = header + _COOKIE + wishes + options + b"\xff"
     ip = struct.pack("!BxH4xBB2x4s4s", 0x45, 28 + len(body), 64, 17, held, b"\xff" * 4)
     ip = ip[:10] + (-int.from_bytes(ip) % 0xFFFF).to_bytes(2) + ip[12:]
-    packet = ip + struct.pack("!HHH2x", 68, 67, 8 + len(body)) + body
+    return ip + struct.pack("!HHH2x", 68, 67, 8 + len(body)) + body
+
+
+def ask(place, mac, kind=DISCOVER, *, holding="0.0.0.0", options=b"", seconds=10, linger=0):
+    """Broadcast one message from eth0. Every reply to it."""
+    id = os.urandom(4)
+    packet = message(mac, kind, holding, options, id)
     capture = Capture(place, "eth0")
 
     def answers():
-        return [reply for reply in replies(capture.read()) if reply.id == id]
+        return [each for each in replies(capture.read()) if each.id == id]
 
     with capture, place.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as line:
         line.sendto(packet, ("eth0", _IP, 0, 0, b"\xff" * 6))

@@ -161,10 +161,10 @@ def _empty(lab):
         if (group["name"], group["project_id"]) != ("default", "admin"):
             api.delete("security_group", group["id"])
     for network in flat:
-        wait_for(partial(_is_free, api, network), "the hosts to let go of a flat network")
+        wait_for(partial(is_free, api, network), "the hosts to let go of a flat network")
 
 
-def _is_free(api, flat):
+def is_free(api, flat):
     """The next test may want the same physical network."""
     segment = {key: flat[key] for key in ("provider:network_type", "provider:physical_network")}
     try:
