@@ -25,7 +25,7 @@ class Postgres:
 
     def __init__(self, parent=None, *, durable=False):
         self._parent = parent
-        self._options = [] if durable else ["-c", "fsync=off"]
+        self._options = [] if durable else ["-c", "fsync=off", "-c", "autovacuum=off"]
         # PostgreSQL refuses to run as root.
         self._as_owner = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
 
@@ -71,11 +71,12 @@ class Postgres:
             host=str(self.folder), user="quantum", dbname=database, autocommit=True
         )
 
-    def new_database(self):
-        """The URL of a new, empty database."""
+    def new_database(self, like=None):
+        """The URL of a new database: an empty one, or a copy of the one at the URL `like`."""
         name = f"q{uuid.uuid4().hex}"
+        template = make_url(like).database if like else "template1"
         with self.connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return f"postgresql+psycopg://quantum@/{name}?host={self.folder}"
 
     def dump(self, url):

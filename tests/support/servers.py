@@ -3,9 +3,11 @@
 import http.client
 import json
 import os
+import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -15,7 +17,10 @@ from sqlalchemy import NullPool, create_engine
 
 from quantum.client import Client
 from quantum.config import Config
+from quantum.db import engines, migrate
+from quantum.db.database import Database
 from quantum.server.settings import read_settings
+from quantum.statedir import StateFolder
 from quantum.testing import Sandbox
 from tests.support.postgres import Postgres
 from tests.support.quotas import roomy
@@ -168,9 +173,14 @@ def postgres():
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def new_store(request):
+def store_kind(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def new_store(request, store_kind):
     """Gives the start of a config whose database is new."""
-    if request.param == "sqlite":
+    if store_kind == "sqlite":
         return lambda: "[server]\n"
     server = request.getfixturevalue("postgres")
     return lambda: f"[server]\ndatabase = {server.new_database()}\n"
@@ -182,9 +192,33 @@ def config():
     return ""
 
 
+@pytest.fixture(scope="session")
+def blank(request, tmp_path_factory):
+    """Gives a database with only the schema. To migrate takes longer than most tests do."""
+
+    @cache
+    def on(kind):
+        if kind == "sqlite":
+            url = engines.sqlite_url(tmp_path_factory.mktemp("blank") / "quantum.db")
+        else:
+            url = engines.parse_url(request.getfixturevalue("postgres").new_database())
+        with closing(Database(url)) as database:
+            database.write(lambda tx: migrate.upgrade(tx, {}))
+        return url
+
+    return on
+
+
 @pytest.fixture
-def cloud(tmp_path, new_store, config):
-    with Cloud(tmp_path / "state", new_store() + config) as cloud:
+def cloud(request, tmp_path, store_kind, blank, config):
+    folder, store = StateFolder(tmp_path / "state"), "[server]\n"
+    if store_kind == "sqlite":
+        folder.make()
+        shutil.copy(blank(store_kind).database, folder.database)
+    else:
+        url = request.getfixturevalue("postgres").new_database(like=blank(store_kind))
+        store += f"database = {url}\n"
+    with Cloud(folder.path, store + config) as cloud:
         yield cloud
 
 
