@@ -59,7 +59,7 @@ def test_the_log_is_kept_for_listeners_up_to_a_bound_and_not_for_agents(cloud, t
         cloud.network(name="unsent")
         first_unsent = kept(cloud)[-1]
         cloud.api.create("network", project_id="other")
-        cloud.sql(f"INSERT INTO answers VALUES ('old', 1, ''), ('new', {2**40}, '')")
+        cloud.sql(f"INSERT INTO answers VALUES ('old', 1, '', NULL), ('new', {2**40}, '', NULL)")
         fresh = watch(cloud, "host1").cursor
 
         wait_for(lambda: watch(cloud, "host1", late).complete, "the log to be pruned")
