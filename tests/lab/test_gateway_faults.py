@@ -21,6 +21,7 @@ from tests.lab.gateways import (
     seen_as,
     wait_for_status,
 )
+from tests.support.dhcp import ask
 from tests.support.waiting import wait_for
 
 
@@ -184,7 +185,7 @@ def test_the_hosts_own_firewall_and_ipv6_route_are_left_alone(each_lab):
         undo.callback(has_route_once_advertised, 0)
         wait_for(lambda: has_route_once_advertised(600), "the host to learn its default route")
         network = lab.network("10.1.0.0/24", "2001:db8:1::/64")
-        gateways.router(lab, network)
+        router = gateways.router(lab, network)
         one, other = (lab.guest(network, host, static=True) for _ in range(2))
         floating = {g: float_to(lab, g.port_id)["floating_ip_address"] for g in (one, other)}
         assert ping(one, gateways.ipv6(other))
@@ -194,8 +195,13 @@ def test_the_hosts_own_firewall_and_ipv6_route_are_left_alone(each_lab):
         for bridges_are_filtered in (1, 0):
             host.run("sysctl", f"{setting}={bridges_are_filtered}")
             for guest, address in floating.items():
-                assert ping(one, address)
-                assert seen_as(one, guest, address) == floating[one]
+                with Capture(guest, "eth0", entering=True) as frames:
+                    assert ping(one, address)
+                    assert seen_as(one, guest, address) == floating[one]
+                sources = {
+                    socket.inet_ntoa(f.payload[12:16]) for f in frames if f.ethertype == 0x800
+                }
+                assert (floating[one] in sources, one.address in sources) == (True, False)
 
         # The host itself forwards nothing, so a policy like Docker's concerns only its bridges.
         host.run("nft", "table ip other { chain c { type filter hook forward priority 0; }; }")
@@ -208,6 +214,14 @@ def test_the_hosts_own_firewall_and_ipv6_route_are_left_alone(each_lab):
         assert seen_as(one, outside, outside.beyond) == floating[one]
         assert seen_as(outside, other, floating[other]) == outside.address
         assert seen_as(one, other, floating[other]) == floating[one]
+
+        listing = (f"quantum-router-{router['id']}", "nft", "list", "ruleset")
+        assert f"{floating[one]} :" in inside(host, *listing)
+        one.remove()  # What the two shared stays with the other.
+        wait_for(lambda: f"{floating[one]} :" not in inside(host, *listing), "its own rules to go")
+        assert seen_as(other, outside, outside.beyond) == floating[other]
+        assert seen_as(outside, other, floating[other]) == outside.address
+        assert wait_for(lambda: ask(other, other.mac, seconds=1))[0].address == other.address
 
 
 def test_damage_is_mended_and_nothing_is_left_behind(each_lab):
