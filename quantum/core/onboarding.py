@@ -17,7 +17,10 @@ NAMING = Object(lambda network_id: network_id, {"network_id": Uuid()})
 
 
 def onboard(ctx: Context, pool_id: str, body: Any) -> list[dict[str, str]]:
-    """All of those with the pool's IP version move, out of any other pool. Returns those moved."""
+    """All of those with the pool's IP version move, from any other pool that the caller owns.
+
+    Returns those moved.
+    """
     ctx.caller.require(WRITERS, "change subnet pools")
     network_id = NAMING.check("the request", body)
     ctx.lock_networks(network_id)
@@ -35,6 +38,9 @@ def onboard(ctx: Context, pool_id: str, body: Any) -> list[dict[str, str]]:
         )
     for subnet in moving:
         ctx.caller.require_owner(subnet.project_id, f"move subnet {subnet.id}")
+        if subnet.subnetpool_id:  # That pool would give the prefix out again, while it is in use.
+            action = f"take subnet {subnet.id} out of pool {subnet.subnetpool_id}"
+            ctx.caller.require_owner(pools.owner_of(ctx, subnet.subnetpool_id), action)
         pools.check_quota(ctx, pool, subnet.project_id, int(subnet.cidr.partition("/")[2]))
         if not prefixes.take(ctx.tx, pool.id, subnet.cidr):
             raise IllegalSubnetPoolUpdate(

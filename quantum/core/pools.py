@@ -42,6 +42,7 @@ _INSERT = insert(_table)
 _UPDATE = update(_table).where(_table.c.id == bindparam("key"))
 _DELETE = delete(_table).where(_table.c.id == bindparam("key"))
 _DEFAULT = select(_table).where(_table.c.is_default, _table.c.ip_version == bindparam("version"))
+_OWNER = select(_table.c.project_id).where(_table.c.id == bindparam("id"))
 _TAKEN = select(_subnets.c.cidr).where(_subnets.c.subnetpool_id == bindparam("id"))
 _TAKEN_BY = _TAKEN.where(_subnets.c.project_id == bindparam("project_id"))
 _ANY_TAKEN = _TAKEN.limit(1)
@@ -190,6 +191,11 @@ def allocate(ctx: Context, values: Values, length: int | None) -> str:
             "Ask for another or a smaller one, or add prefixes to the pool."
         )
     return found
+
+
+def owner_of(ctx: Context, pool_id: str) -> str:
+    """Whether or not the caller may see the pool."""
+    return str(ctx.tx.scalar(_OWNER, id=pool_id))
 
 
 def check_quota(ctx: Context, pool: SubnetPool, project_id: str, length: int) -> None:

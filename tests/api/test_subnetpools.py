@@ -217,3 +217,18 @@ def test_onboarding_is_all_or_nothing_and_for_owners(common):
     member, own = common.token("blue"), make(common, "10.0.0.0/8", project_id="blue")
     assert onboard(common, own, network, member).status == 403
     assert onboard(common, pool, common.network(project_id="blue"), member).status == 403
+
+
+def test_only_its_owner_takes_a_subnet_out_of_a_pool(common):
+    """Or a member could keep a prefix that the pool then gives to another, and ask for more."""
+    api, member = common.client("green"), common.token("green")
+    shared = make(common, "fd77::/48", shared=True, default_quota=1)
+    first, second = (make(common, "fd78::/48", project_id="green") for _ in range(2))
+    network = api.create("network")
+    subnet = take(api, shared, network)
+    assert onboard(common, first, network, member).error == (403, "PolicyNotAuthorized")
+    assert api.get("subnet", subnet["id"]) == subnet
+    with pytest.raises(SubnetPoolQuotaExceeded):
+        take(api, shared)
+    assert onboard(common, first, network).status == 200
+    assert onboard(common, second, network, member).status == 200
