@@ -18,12 +18,13 @@ from msgspec.structs import asdict, replace
 from sqlalchemy import bindparam, delete, insert, or_, select, update
 
 from quantum.core import addressing, carriers, journal, locality, orders, room, status
+from quantum.core.access import Who
 from quantum.core.context import Context
 from quantum.core.facts import HostChanged, Move
 from quantum.db import records
 from quantum.db.tables import agents, bindings, ports
 from quantum.db.transaction import AnyRow
-from quantum.errors import BindingFailed, ServicePortInUse
+from quantum.errors import ApiError, BindingFailed, ServicePortInUse
 from quantum.hints import lead, shown
 from quantum.model import Address, Binding, Host, Network, Port, Vif
 from quantum.model.filters import locked_to
@@ -115,7 +116,7 @@ def store(
     except BindingFailed as error:
         is_chosen = old is None or (old.host, old.fixed_ips) != (port.host, port.fixed_ips)
         if is_chosen and isinstance(error, locality.Misplaced):
-            raise error.refusal from None
+            raise _as_told(ctx, old, error.refusal) from None
         log.warning(
             "%sCannot bind port %s: %s", lead(ctx.request_id), port.id, status.plain(str(error))
         )
@@ -302,6 +303,16 @@ def _unknown_host(host: str, known: tuple[str, ...]) -> str:
     return (
         f"No agent has registered host {shown(host)}.{guess} "
         "Correct the host's name, or start its agent."
+    )
+
+
+def _as_told(ctx: Context, old: Port | None, refusal: ApiError) -> ApiError:
+    """A member can change a bound port's addresses, but may not learn its host."""
+    if old is None or ctx.caller.is_among(Who.COMPUTE):
+        return refusal
+    return type(refusal)(
+        f"The host of port {old.id} cannot serve it with those fixed_ips. Keep to the subnets of "
+        "the segment that it is on, or ask an admin to move it."
     )
 
 

@@ -134,7 +134,7 @@ def test_a_binding_says_whether_its_host_filters(cloud, config):
     api, network = cloud.api, cloud.network()
     linux_host(cloud, "host1", port_filter=True), linux_host(cloud, "esx1", runs_services=False)
     assert cloud.port(network, "host1")["binding:vif_details"]["port_filter"] is True
-    bare = cloud.port(network, "esx1", port_security_enabled=False)
+    bare = cloud.port(network, "esx1", port_security_enabled=False, project_id="blue")
     assert bare["binding:vif_details"]["port_filter"] is False
     port = cloud.port(network, "esx1")
     if not config:
@@ -143,6 +143,12 @@ def test_a_binding_says_whether_its_host_filters(cloud, config):
     assert port["binding:vif_type"] == "binding_failed"
     assert "require_port_filter" in port["status_reason"]
     assert refusal(api.update, "port", bare["id"], port_security_enabled=True) == "PortBindingError"
+    api.update("network", network["id"], shared=True)
+    path, secured = f"/v2.0/ports/{bare['id']}", {"port": {"port_security_enabled": True}}
+    assert "esx1" in cloud.http("PUT", path, secured).message
+    told = cloud.http("PUT", path, secured, token=cloud.token("blue"))
+    assert told.error == (409, "PortBindingError")
+    assert "esx1" not in told.message
     port = api.update("port", port["id"], port_security_enabled=False, security_groups=[])
     assert port["binding:vif_type"] == "tap"
 

@@ -159,6 +159,18 @@ def test_an_address_ties_a_port_to_its_segment(racks):
     assert racks.api.vif(port["id"]).segment.physical_network == "rack1"
 
 
+def test_a_member_who_asks_for_another_segments_address_is_not_told_the_host(racks):
+    network, subnets = routed(racks)
+    racks.api.update("network", network["id"], shared=True)
+    port = racks.port(network, "host1", project_id="blue")
+    elsewhere = [{"subnet_id": subnets[1]["id"]}]
+    with pytest.raises(HostNotCompatibleWithFixedIps, match="host1"):
+        racks.api.update("port", port["id"], fixed_ips=elsewhere)
+    with pytest.raises(HostNotCompatibleWithFixedIps, match="fixed_ips") as caught:
+        racks.client("blue").update("port", port["id"], fixed_ips=elsewhere)
+    assert "host1" not in str(caught.value)
+
+
 def test_a_host_that_registers_later_decides_then(racks):
     network, _ = routed(racks)
     near, lost = racks.port(network, "late2"), racks.port(network, "late3")

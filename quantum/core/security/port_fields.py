@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from quantum.core import bindings
+from quantum.core.access import Who
 from quantum.core.context import Context
 from quantum.core.fields import Clause, Values
 from quantum.core.kinds import Boolean, Kind, ListOf, Mac, Nullable, Object, Schema, Uuid
@@ -34,6 +35,7 @@ MAX_PAIRS = 32
 GROUP_IDS = Nullable(ListOf(Uuid(), MAX_GROUPS), ())
 
 _SECURITY, _GROUPS, _PAIRS = "port_security_enabled", "security_groups", "allowed_address_pairs"
+_UNFILTERED = "The port's host cannot enforce port security. Ask an admin to move its guest."
 
 
 class _AddressOrPrefix(Kind):
@@ -98,7 +100,7 @@ def for_changed(ctx: Context, old: Port, port: Port, values: Values) -> Port:
     if port.port_security_enabled and not old.port_security_enabled:
         for host in bindings.of_port(ctx, port.id):
             if why := bindings.unfiltered(ctx, port, bindings.host_named(ctx, host)):
-                raise PortBindingError(why)
+                raise PortBindingError(why if ctx.caller.is_among(Who.COMPUTE) else _UNFILTERED)
     return port
 
 
