@@ -214,9 +214,11 @@ class Config:
         if kind is Path:
             if not text:
                 raise ValueError("give a path, or remove the line")
-            return (
-                (self.path.parent if self.path else Path()) / Path(text).expanduser()
-            ).absolute()
+            try:
+                path = Path(text).expanduser()
+            except RuntimeError:
+                raise ValueError(f"{shown(text)} names no user's home. Give a full path") from None
+            return ((self.path.parent if self.path else Path()) / path).absolute()
         return getattr(kind, "parse", kind)(text)
 
 
