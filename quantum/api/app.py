@@ -17,8 +17,8 @@ from quantum.api.exchange import BEGAN, Encoded, Endpoint, Exchange, Handler, Re
 from quantum.api.keystone import Keystone
 from quantum.api.v1 import routes as v1
 from quantum.api.v2 import (
+    addresses,
     allocation,
-    dhcp,
     diagnoses,
     discovery,
     history,
@@ -29,10 +29,10 @@ from quantum.api.v2 import (
     quotas,
     resources,
     routers,
+    schedulers,
     security,
     status,
     tags,
-    topology,
     vifs,
     webhooks,
 )
@@ -74,16 +74,16 @@ class App:
         self.service = service
         self.keystone = keystone
         areas = (
+            addresses,
             allocation,
-            dhcp,
             diagnoses,
             history,
             metadata,
             quotas,
             routers,
+            schedulers,
             security,
             status,
-            topology,
             webhooks,
         )
         added = [each for area in areas for each in area.EXTENSIONS]

@@ -35,6 +35,7 @@ _CARRIED = (
     .where(_c.segment_id.in_(bindparam("ids")), _c.ports > 0, agents.c.runs_services)
     .limit(1)
 )
+# A DHCP port is *kept* while it is on a network host that is not lost.
 _KEPT = (
     select(ports.c.device_id)
     .join_from(bindings, ports)
@@ -53,6 +54,7 @@ _IS_KEPT = _KEPT.where(bindings.c.port_id == bindparam("port_id"))
 _NETWORK_HOSTS = select(agents.c.host).where(agents.c.network_host)
 
 _Keepers = Callable[[], dict[str, NetworkHost]]
+"""Gives the network hosts. Asking takes a lock that all networks share, so it is put off."""
 
 
 def follow(ctx: Context, facts: Sequence[Fact]) -> None:
@@ -114,7 +116,22 @@ def services(ctx: Context, served: Mapping[str, Sequence[Subnet]]) -> dict[str, 
 
 
 def scope_of(subnet: Subnet) -> str:
+    """The id of the segment or network whose one DHCP port serves it."""
     return subnet.segment_id or subnet.network_id
+
+
+def segments_in(network: Network, scope: str) -> list[Segment]:
+    return [segment for segment in network.segments if scope in (network.id, segment.id)]
+
+
+def attach_to_first(ctx: Context, port: Port, hosts: Sequence[str]) -> str | None:
+    """Make the first of these that can bind the DHCP port its network host, and name it."""
+    segment_id = None if port.device_id == port.network_id else port.device_id
+    for host in hosts:
+        with suppress(BindingFailed):
+            presence.attach(ctx, port, host, "dhcp", central=True, segment_id=segment_id)
+            return host
+    return None
 
 
 def _identity(port: Port) -> tuple[object, ...]:
@@ -139,7 +156,7 @@ def _settle(ctx: Context, network: Network, keepers: _Keepers) -> None:
         if port and ctx.tx.first(_IS_KEPT, port_id=port.id):
             _addressed(ctx, network, scope, port, its_subnets)
             continue
-        segments = [segment for segment in network.segments if scope in (network.id, segment.id)]
+        segments = segments_in(network, scope)
         able = network_hosts.best_first(keepers().values(), [segments])
         if port or able or _is_carried(ctx, segments):
             port = _addressed(ctx, network, scope, port, its_subnets)
@@ -178,9 +195,5 @@ def _host(ctx: Context, port: Port, keepers: dict[str, NetworkHost], able: Seque
         if host in keepers and not able:  # It is lost, and may come back.
             return
         presence.detach(ctx, port, host)
-    segment_id = None if port.device_id == port.network_id else port.device_id
-    for host in able:
-        with suppress(BindingFailed):
-            presence.attach(ctx, port, host, "dhcp", central=True, segment_id=segment_id)
-            keepers[host] = keepers[host]._replace(load=keepers[host].load + 1)
-            return
+    if chosen := attach_to_first(ctx, port, able):
+        keepers[chosen] = keepers[chosen]._replace(load=keepers[chosen].load + 1)

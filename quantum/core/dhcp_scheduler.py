@@ -1,21 +1,21 @@
 """Neutron's DHCP agent scheduler: an admin sees who serves a network, and moves it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import and_, bindparam, or_, select
 
 from quantum.core import crud, dhcp, network_hosts, presence
 from quantum.core.access import ADMINS
-from quantum.core.agents import AGENTS, Agent
+from quantum.core.agents import AGENTS
 from quantum.core.context import Context
+from quantum.core.fields import Values
 from quantum.core.kinds import Object, Uuid
 from quantum.core.listing import Query
 from quantum.core.networks import NETWORKS
 from quantum.db import records
 from quantum.db.tables import agents, bindings, ports, subnets
-from quantum.errors import BindingFailed, HostUnavailable, NetworkNotHostedByDhcpAgent
+from quantum.errors import HostUnavailable, NetworkNotHostedByDhcpAgent
 from quantum.model import Network, Port
 
 NAMING = Object(lambda network_id: network_id, {"network_id": Uuid()})
@@ -45,11 +45,12 @@ _PORTS = select(ports).where(
 )
 
 
-def agents_of(ctx: Context, network_id: str) -> Sequence[Agent]:
+def agents_of(ctx: Context, network_id: str) -> list[Values]:
     ctx.caller.require(ADMINS, "see who serves a network's DHCP")
     NETWORKS.find_row(ctx, network_id)
     hosts = [row.host for row in ctx.tx.all(_OF_NETWORK, id=network_id)]
-    return crud.index(ctx, AGENTS, Query({"host": hosts}, [("host", True)]))
+    found = crud.index(ctx, AGENTS, Query({"host": hosts}, [("host", True)]))
+    return AGENTS.view(ctx.caller, found)
 
 
 def networks_of(ctx: Context, agent_id: str) -> Sequence[Network]:
@@ -96,17 +97,13 @@ def _take(ctx: Context, agent_id: str, network_id: str) -> tuple[str, Network, S
 
 
 def _able(ctx: Context, network: Network, port: Port) -> list[str]:
-    segments = [each for each in network.segments if port.device_id in (network.id, each.id)]
+    segments = dhcp.segments_in(network, port.device_id)
     return network_hosts.best_first(network_hosts.everyone(ctx).values(), [segments])
 
 
 def _move(ctx: Context, port: Port, hosts: Sequence[str]) -> bool:
     """To the first of these that can take it. If none can, it stays."""
-    segment_id = None if port.device_id == port.network_id else port.device_id
-    for host in hosts:
-        with suppress(BindingFailed):
-            presence.attach(ctx, port, host, "dhcp", central=True, segment_id=segment_id)
-            for other in presence.hosts_of(ctx, port.id).keys() - {host}:
-                presence.detach(ctx, port, other)
-            return True
-    return False
+    if host := dhcp.attach_to_first(ctx, port, hosts):
+        for other in presence.hosts_of(ctx, port.id).keys() - {host}:
+            presence.detach(ctx, port, other)
+    return host is not None

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from quantum.api.about import About, Changes, Maybe, New, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply
-from quantum.api.v2.resources import JSON, fields, unwrap
+from quantum.api.v2.reading import fields, unwrap
+from quantum.api.v2.resources import JSON
 from quantum.core import vifs
 from quantum.core.access import ADMINS, PLUGGERS, READERS, WRITERS
 from quantum.core.allocation import defaults, retrieval, topology

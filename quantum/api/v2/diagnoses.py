@@ -7,7 +7,8 @@ from typing import Any
 
 from quantum.api.about import About, Maybe, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
-from quantum.api.v2.resources import JSON, unwrap
+from quantum.api.v2.reading import unwrap
+from quantum.api.v2.resources import JSON
 from quantum.core.access import READERS
 from quantum.core.context import Context
 from quantum.core.kinds import Choice, Integer, Kind, Object, Schema, Seconds, Text

@@ -5,21 +5,20 @@ from datetime import date
 
 from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2.reading import parameters
 from quantum.core import history
 from quantum.core.access import READERS
 from quantum.core.context import Context
-from quantum.core.kinds import Integer, Ip, Kind, Time, Uuid
-from quantum.errors import HTTPBadRequest
-from quantum.hints import nearest, shown
+from quantum.core.kinds import Integer, Ip, Time, Uuid
 from quantum.model.history import DEFAULT_LIMIT, MAX_LIMIT, History
 from quantum.plugin import Extension
 
 EXTENSIONS = (Extension("address-history", "Address history", "Who held an address, and when."),)
 
-_QUERY: dict[str, tuple[Kind, str]] = {
-    "at": (Time(), "Only those who held it in this second, or on this date in UTC."),
-    "network_id": (Uuid(), "Only on this network."),
-    "limit": (Integer(1, MAX_LIMIT), f"The most to give. The default is {DEFAULT_LIMIT}."),
+_QUERY = {
+    "at": Noted(Time(), "Only those who held it in this second, or on this date in UTC."),
+    "network_id": Noted(Uuid(), "Only on this network."),
+    "limit": Noted(Integer(1, MAX_LIMIT), f"The most to give. The default is {DEFAULT_LIMIT}."),
 }
 
 
@@ -27,7 +26,7 @@ def endpoints() -> Iterator[Endpoint]:
     about = About(
         "Show who has held a fixed or floating address",
         reply={"address_history": History},
-        query={name: Noted(*form) for name, form in _QUERY.items()},
+        query=_QUERY,
         roles=READERS,
     )
     yield Endpoint("GET", "/v2.0/address-history/{address}", _show, about)
@@ -35,13 +34,7 @@ def endpoints() -> Iterator[Endpoint]:
 
 def _show(exchange: Exchange) -> Reply:
     def work(ctx: Context) -> History:
-        given = {}
-        for name, texts in exchange.query.items():
-            if name not in _QUERY:
-                raise HTTPBadRequest(f"{shown(name)} is not a parameter. {nearest(name, _QUERY)}")
-            if len(texts) > 1:
-                raise HTTPBadRequest(f"{name} is given {len(texts)} times. Give it once.")
-            given[name] = _QUERY[name][0].check(name, texts[0])
+        given = parameters(exchange, _QUERY)
         return history.of_address(
             ctx,
             Ip().check("the address", exchange.path["address"]),

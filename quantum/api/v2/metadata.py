@@ -7,6 +7,7 @@ from functools import partial
 from quantum.api import nova
 from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
+from quantum.api.v2.reading import refuse_other_parameters
 from quantum.api.v2.resources import JSON
 from quantum.core import journal
 from quantum.core.access import AGENT, PLUGGERS
@@ -16,7 +17,6 @@ from quantum.core.kinds import Boolean, Choice, ListOf, Text, Uuid
 from quantum.core.metadata import guests, nics
 from quantum.core.metadata.formats import FORMATS
 from quantum.errors import HTTPBadRequest
-from quantum.hints import nearest, shown
 from quantum.model.metadata import GuestAnswer, GuestRequest
 from quantum.plugin import Extension
 
@@ -59,9 +59,8 @@ def _network_config(exchange: Exchange) -> Reply:
         return exchange.query.get(name, [default])[-1]
 
     def work(ctx: Context) -> dict[str, object]:
+        refuse_other_parameters(exchange, _PARAMETERS)
         query = exchange.query
-        for name in query.keys() - _PARAMETERS:
-            raise HTTPBadRequest(f"{shown(name)} is not a parameter. {nearest(name, _PARAMETERS)}")
         form = Choice(FORMATS).check("format", one("format", "interfaces"))
         static = Boolean().check("static", one("static", "false"))
         if "instance" in query and "port_id" not in query:

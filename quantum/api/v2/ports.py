@@ -6,7 +6,8 @@ from typing import Any
 from quantum.api.about import About, Changes, New, Noted, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
 from quantum.api.v2 import described, short_lists
-from quantum.api.v2.resources import JSON, fields, member_path, unwrap
+from quantum.api.v2.reading import fields, unwrap
+from quantum.api.v2.resources import JSON, member_path
 from quantum.core import bindings, crud, journal, moves
 from quantum.core.access import PLUGGERS
 from quantum.core.context import Context

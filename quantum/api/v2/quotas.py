@@ -6,7 +6,8 @@ from functools import partial
 from quantum.api.about import About, Changes, Maybe
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2 import short_lists
-from quantum.api.v2.resources import JSON, unwrap
+from quantum.api.v2.reading import unwrap
+from quantum.api.v2.resources import JSON
 from quantum.core import quotas
 from quantum.core.access import ADMINS
 from quantum.model.quotas import KINDS

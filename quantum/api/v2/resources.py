@@ -1,6 +1,5 @@
 """List, show, create, update and delete, for every declared resource."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from urllib.parse import urlencode
 
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2 import described
+from quantum.api.v2.reading import fields, revisions, unwrap, unwrap_each
 from quantum.core import crud, listeners
 from quantum.core.context import Context
 from quantum.core.kinds import Boolean, Choice, Integer
@@ -17,7 +17,6 @@ from quantum.core.resource import Resource
 from quantum.core.security.resources import GROUPS
 from quantum.core.service import RESOURCES
 from quantum.errors import HTTPBadRequest
-from quantum.hints import shown
 
 JSON = "{.format:json}"
 """Ends a path that may have the suffix .json."""
@@ -26,10 +25,7 @@ _NOT_FILTERS = {"fields", "sort_key", "sort_dir", "limit", "marker", "page_rever
 
 def endpoints() -> Iterator[Endpoint]:
     for resource in RESOURCES:
-        many, one = (
-            collection_path(resource) + JSON,
-            member_path(resource) + JSON,
-        )
+        many, one = collection_path(resource) + JSON, member_path(resource) + JSON
         if resource is not GROUPS:  # Listing these may make one.
             yield Endpoint("GET", many, partial(index, resource), described.index(resource))
         if resource is not PORTS:  # Reading a port can wait, so it has a handler of its own.
@@ -52,17 +48,6 @@ def collection_path(resource: Resource[Any]) -> str:
 
 def member_path(resource: Resource[Any]) -> str:
     return f"{collection_path(resource)}/{{id}}"
-
-
-def revisions(exchange: Exchange) -> list[int]:
-    """The revisions that If-Match allows. With none, any will do."""
-    header = exchange.request.headers.get("If-Match", "*").strip()
-    if header == "*":
-        return []
-    parts = [re.fullmatch(r'\s*"?revision_number=(\d{1,18})"?\s*', p) for p in header.split(",")]
-    if not all(parts):
-        raise HTTPBadRequest(f"If-Match is {shown(header)}. Write it like revision_number=3.")
-    return [int(part[1]) for part in parts if part]
 
 
 def index(resource: Resource[Any], exchange: Exchange) -> Reply:
@@ -118,34 +103,6 @@ def _resync(exchange: Exchange) -> Reply:
         return listeners.LISTENERS.view(ctx.caller, [asked])[0]
 
     return Reply(200, {"listener": exchange.write(work)})
-
-
-def unwrap(body: object, key: str) -> Any:
-    if not isinstance(body, dict) or key not in body:
-        raise HTTPBadRequest(f"Unable to find '{key}' in request body. Send {{\"{key}\": ...}}.")
-    if stray := [other for other in body if other != key]:
-        raise HTTPBadRequest(f"{shown(stray[0])} is outside '{key}'. Move it inside, or remove it.")
-    return body[key]
-
-
-def unwrap_each(body: object, resource: Resource[Any]) -> tuple[list[Any], bool]:
-    """What a POST asks for, and whether it is a bulk."""
-    if not isinstance(body, dict) or resource.collection not in body:
-        return [unwrap(body, resource.name)], False
-    items = unwrap(body, resource.collection)
-    if not isinstance(items, list) or not 0 < len(items) <= crud.MAX_BULK:
-        raise HTTPBadRequest(
-            f"'{resource.collection}' must be a list of 1 to {crud.MAX_BULK} items. "
-            "Send more in several requests."
-        )
-    # Neutron also takes each item wrapped in its singular name.
-    key = resource.name
-    return [i[key] if isinstance(i, dict) and [*i] == [key] else i for i in items], True
-
-
-def fields(exchange: Exchange) -> set[str]:
-    """Unknown names are ignored, as in Neutron: clients ask for every extension's."""
-    return {name for name in exchange.query.get("fields", ()) if name}
 
 
 def _query(given: dict[str, list[str]]) -> Query:

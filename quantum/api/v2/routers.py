@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from quantum.api.about import About, Maybe, Shown
+from quantum.api.about import About, Maybe
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2 import described, short_lists
-from quantum.api.v2.resources import JSON, member_path, unwrap
-from quantum.core.access import ADMINS, WRITERS
-from quantum.core.agents import AGENTS
+from quantum.api.v2.reading import unwrap
+from quantum.api.v2.resources import JSON, member_path
+from quantum.core.access import WRITERS
 from quantum.core.context import Context
-from quantum.core.kinds import Boolean, Choice, Nullable, Uuid
-from quantum.core.routing import interfaces, scheduler
+from quantum.core.kinds import Boolean, Uuid
+from quantum.core.routing import interfaces
 from quantum.core.routing.routers import ROUTERS
 from quantum.plugin import Extension
 
@@ -23,7 +23,6 @@ EXTENSIONS = (
     Extension("extraroute-atomic", "Atomic routes", "Adds and removes some of a router's routes."),
     Extension("dvr", "Distributed routers", "A router may run on each of its guests' hosts."),
     Extension("l3-ha", "Failover", "A router may have a hot standby."),
-    Extension("l3_agent_scheduler", "Router placement", "Shows and moves routers' hosts."),
     Extension("fip-port-details", "Port details", "A floating IP describes its port."),
     Extension("service-type", "Service providers", "Lists the modes that a router can have."),
     Extension("router-status-reason", "Routers' reasons", "Says why one is not ACTIVE."),
@@ -37,26 +36,6 @@ _INTERFACE = {
     "project_id": str,
     "tenant_id": str,
 }
-_HOME = {
-    "ha_state": Nullable(Choice(("active", "standby", "unknown"))),
-    "router_state": str,
-    "router_reason": str,
-    "router_central": bool,
-}
-_AGENTS = About(
-    "List the agents that run a router",
-    reply={"agents": [Shown(AGENTS, _HOME)]},
-    query=described.FIELDS,
-    roles=ADMINS,
-)
-_HOSTED = About(
-    "List the routers that an agent runs",
-    reply={"routers": [Shown(ROUTERS)]},
-    query=described.FIELDS,
-    roles=ADMINS,
-)
-_MOVE_TO = About("Move a router to an agent", body=scheduler.NAMING, reply={}, roles=ADMINS)
-_MOVE_OFF = About("Move a router off an agent", roles=ADMINS)
 _PROVIDERS = About(
     "List the modes of routers",
     reply={
@@ -70,7 +49,7 @@ _PROVIDER_NAMES = {"distributed": "dvr", "ha": "ha", "single": "single_node"}  #
 
 
 def endpoints() -> Iterator[Endpoint]:
-    router, hosted = member_path(ROUTERS), f"{member_path(AGENTS)}/l3-routers"
+    router = member_path(ROUTERS)
     for verb, edit, naming in (
         ("add", interfaces.add, interfaces.TO_ADD),
         ("remove", interfaces.remove, interfaces.TO_REMOVE),
@@ -84,10 +63,6 @@ def endpoints() -> Iterator[Endpoint]:
             "PUT", f"{router}/{verb}_extraroutes{JSON}", partial(_routes, verb == "add"), about
         )
     yield Endpoint("GET", f"/v2.0/service-providers{JSON}", _providers, _PROVIDERS)
-    yield Endpoint("GET", f"{router}/l3-agents{JSON}", _agents, _AGENTS)
-    yield Endpoint("GET", hosted + JSON, _hosted, _HOSTED)
-    yield Endpoint("POST", hosted + JSON, _move_to, _MOVE_TO)
-    yield Endpoint("DELETE", f"{hosted}/{{router_id}}{JSON}", _move_off, _MOVE_OFF)
 
 
 def _interface(edit: Callable[[Context, str, Any], object], exchange: Exchange) -> Reply:
@@ -115,28 +90,3 @@ def _providers(exchange: Exchange) -> Reply:
     return short_lists.reply(
         exchange, "service_providers", found, ("service_type", "name", "default")
     )
-
-
-def _agents(exchange: Exchange) -> Reply:
-    found = exchange.read(lambda ctx: scheduler.agents_of(ctx, exchange.path["id"]))
-    return short_lists.reply(exchange, "agents", found)
-
-
-def _hosted(exchange: Exchange) -> Reply:
-    def work(ctx: Context) -> Any:
-        found = scheduler.routers_of(ctx, exchange.path["id"])
-        return ROUTERS.view(ctx.caller, found)
-
-    return short_lists.reply(exchange, "routers", exchange.read(work))
-
-
-def _move_to(exchange: Exchange) -> Reply:
-    body = exchange.json(object)
-    exchange.write(lambda ctx: scheduler.move_to(ctx, exchange.path["id"], body))
-    return Reply(201, {})
-
-
-def _move_off(exchange: Exchange) -> Reply:
-    path = exchange.path
-    exchange.write(lambda ctx: scheduler.move_off(ctx, path["id"], path["router_id"]))
-    return Reply(204)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from quantum.api.exchange import Exchange, Reply
-from quantum.api.v2.resources import fields
+from quantum.api.v2.reading import fields
 from quantum.core.kinds import Boolean
 from quantum.errors import HTTPBadRequest
 from quantum.hints import shown

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply
+from quantum.api.v2.reading import parameters
 from quantum.api.v2.resources import JSON
 from quantum.core.access import READERS
 from quantum.core.context import Context
 from quantum.core.kinds import Choice, Integer, Text, Uuid
 from quantum.core.overview import guests, picture, scope, summary
-from quantum.errors import HTTPBadRequest
-from quantum.hints import nearest, shown
 from quantum.model.overview import STATES, GuestPorts, Overview, Picture
 from quantum.plugin import Extension
 
@@ -48,16 +46,7 @@ def endpoints() -> Iterator[Endpoint]:
 
 def _show(key: str, find: Callable[..., object], query: _Query, exchange: Exchange) -> Reply:
     def work(ctx: Context) -> object:
-        given = _checked(exchange.query, query)
+        given = parameters(exchange, query)
         return find(ctx, scope.choose(ctx, given.pop("project_id", None)), **given)
 
     return Reply(200, {key: exchange.read(work)}, [("cache-control", "no-store")])
-
-
-def _checked(given: Mapping[str, list[str]], query: _Query) -> dict[str, Any]:
-    for name, values in given.items():
-        if name not in query:
-            raise HTTPBadRequest(f"There is no parameter {shown(name)}. {nearest(name, query)}")
-        if len(values) > 1:
-            raise HTTPBadRequest(f"{name} is given {len(values)} times. Give it once.")
-    return {name: query[name].form.check(name, values[0]) for name, values in given.items()}

@@ -7,7 +7,8 @@ from typing import Any
 from quantum.api.about import About
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2 import described
-from quantum.api.v2.resources import member_path, revisions, unwrap
+from quantum.api.v2.reading import revisions, unwrap
+from quantum.api.v2.resources import member_path
 from quantum.core import crud
 from quantum.core.owned import TAGS, OwnedResource
 from quantum.core.service import RESOURCES

@@ -8,7 +8,8 @@ from typing import Any
 from quantum.api.about import About, Either, New, Noted, Shown
 from quantum.api.exchange import Endpoint, Exchange, Reply, Wait
 from quantum.api.v2 import described
-from quantum.api.v2.resources import JSON, collection_path, member_path, unwrap_each
+from quantum.api.v2.reading import unwrap_each
+from quantum.api.v2.resources import JSON, collection_path, member_path
 from quantum.core import crud, journal, vifs
 from quantum.core.access import PLUGGERS
 from quantum.core.context import Context

@@ -1,4 +1,4 @@
-"""How full networks are, and where there is room. Also names the extensions for addresses."""
+"""Addresses, beyond the usual verbs: how full networks are, where there is room, and onboarding."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 from quantum.api.about import About, Noted
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2 import described, resources
+from quantum.api.v2.reading import refuse_other_parameters
 from quantum.api.v2.resources import JSON, collection_path, member_path
 from quantum.core import availability, onboarding
 from quantum.core.access import PLUGGERS, WRITERS
@@ -13,8 +14,6 @@ from quantum.core.availability import Availabilities
 from quantum.core.kinds import Cidr, Uuid
 from quantum.core.networks import NETWORKS
 from quantum.core.pools import SUBNETPOOLS
-from quantum.errors import HTTPBadRequest
-from quantum.hints import shown
 from quantum.plugin import Extension
 
 EXTENSIONS = (
@@ -64,8 +63,7 @@ def _availabilities(exchange: Exchange) -> Reply:
 
 
 def _hosts(exchange: Exchange) -> Reply:
-    if unknown := sorted(exchange.query.keys() - {"port_id"}):
-        raise HTTPBadRequest(f"[{shown(unknown[0])}] is not a parameter here. Only port_id is.")
+    refuse_other_parameters(exchange, _HOSTS.query)
     network_id, port_id = exchange.path["id"], exchange.query.get("port_id", [""])[-1]
     found = exchange.read(lambda ctx: availability.hosts_with_room(ctx, network_id, port_id))
     return Reply(200, {"hosts": found})
