@@ -19,7 +19,7 @@ from quantum.core.fields import Field, Shape
 from quantum.core.kinds import Boolean, Integer, Text
 from quantum.db.tables import networks, quotas, segments
 from quantum.errors import HTTPBadRequest, OverQuota, PolicyNotAuthorized
-from quantum.model.quotas import KINDS, NO_LIMIT, highest
+from quantum.model.quotas import API_KINDS, NO_LIMIT, UNCOUNTED, highest
 
 QUOTA_READERS = (*READERS, COMPUTE)
 
@@ -47,7 +47,7 @@ class Limits(Shape[Any]):
 
     name = "quota"
     fields = (
-        *(Field(kind, Integer(NO_LIMIT), update=Who.ADMIN) for kind in KINDS),
+        *(Field(kind, Integer(NO_LIMIT), update=Who.ADMIN) for kind in API_KINDS),
         Field("force", Boolean(), update=Who.ADMIN),
         Field("check_limit", Boolean(), update=Who.ADMIN),
     )
@@ -102,7 +102,7 @@ def limits(ctx: Context, project_id: str) -> dict[str, int]:
 
 def defaults(ctx: Context, project_id: str) -> dict[str, int]:
     _check_reader(ctx, project_id)
-    return asdict(ctx.setup.quotas)
+    return _defaults(ctx)
 
 
 def index(ctx: Context) -> dict[str, dict[str, int]]:
@@ -110,7 +110,7 @@ def index(ctx: Context) -> dict[str, dict[str, int]]:
     ctx.caller.require(ADMINS, "list quotas")
     found: dict[str, dict[str, int]] = {}
     for row in ctx.tx.all(_CHOSEN):
-        found.setdefault(row.project_id, asdict(ctx.setup.quotas))[row.kind] = row.most
+        found.setdefault(row.project_id, _defaults(ctx))[row.kind] = row.most
     return found
 
 
@@ -133,7 +133,7 @@ def change(ctx: Context, project_id: str, body: Any) -> dict[str, int]:
 
 def reset(ctx: Context, project_id: str) -> None:
     _check_writer(ctx, project_id)
-    for kind in sorted(KINDS):
+    for kind in sorted(API_KINDS):
         ctx.tx.run(_SET, project=project_id, key=kind, most=None)
 
 
@@ -154,12 +154,16 @@ def _check_writer(ctx: Context, project_id: str) -> None:
 
 def _standings(ctx: Context, project_id: str) -> dict[str, Standing]:
     rows = {row.kind: (row.used, row.most) for row in ctx.tx.all(_ROWS, project=project_id)}
-    found = ((kind, *rows.get(kind, (0, None))) for kind in KINDS)
+    found = ((kind, *rows.get(kind, (0, None))) for kind in API_KINDS)
     return {kind: Standing(used, _limit(ctx, kind, most)) for kind, used, most in found}
 
 
+def _defaults(ctx: Context) -> dict[str, int]:
+    return asdict(ctx.setup.quotas) | UNCOUNTED
+
+
 def _limit(ctx: Context, kind: str, chosen: int | None) -> int:
-    return int(getattr(ctx.setup.quotas, kind)) if chosen is None else chosen
+    return _defaults(ctx)[kind] if chosen is None else chosen
 
 
 def _most(kind: str, limit: int) -> int:

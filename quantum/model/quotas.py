@@ -19,8 +19,6 @@ class QuotaSettings(Settings, frozen=True):
     floatingip: int = 50
     security_group: int = 10
     security_group_rule: int = 100
-    rbac_policy: int = 10
-    """None can be made, so any limit holds. Terraform's provider sends one with every quota."""
 
     def __post_init__(self) -> None:
         for name in KINDS:
@@ -29,6 +27,10 @@ class QuotaSettings(Settings, frozen=True):
 
 
 KINDS: tuple[str, ...] = QuotaSettings.__struct_fields__
+UNCOUNTED = {"rbac_policy": 10}
+"""Neutron's defaults for what cannot be made here. They limit nothing, so they are no settings.
+The API still shows and stores them, as Terraform's provider sends one with every quota."""
+API_KINDS = (*KINDS, *UNCOUNTED)
 
 
 def highest(kind: str) -> int:

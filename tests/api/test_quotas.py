@@ -102,7 +102,9 @@ def test_a_bad_limit_changes_nothing(common):
     assert project.used == {}
 
 
-@pytest.mark.parametrize("line", ["port = -2", "security_group_rule = 20001", "ports = 1"])
+@pytest.mark.parametrize(
+    "line", ["port = -2", "security_group_rule = 20001", "ports = 1", "rbac_policy = 10"]
+)
 def test_a_bad_default_names_its_line(line):
     with pytest.raises(ConfigError, match="line 2"):
         Config(f"[quotas]\n{line}").section("quotas", QuotaSettings)

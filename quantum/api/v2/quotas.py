@@ -10,7 +10,7 @@ from quantum.api.v2.reading import unwrap
 from quantum.api.v2.resources import JSON
 from quantum.core import quotas
 from quantum.core.access import ADMINS
-from quantum.model.quotas import KINDS
+from quantum.model.quotas import API_KINDS
 from quantum.plugin import Extension
 
 EXTENSIONS = (
@@ -21,10 +21,10 @@ EXTENSIONS = (
 )
 
 _OWNER = {"project_id": str, "tenant_id": str}
-_LIMITS = dict.fromkeys(KINDS, int)
+_LIMITS = dict.fromkeys(API_KINDS, int)
 _ONE = {"quota": _LIMITS}
 _LISTED = {name: Maybe(form) for name, form in {**_OWNER, **_LIMITS}.items()}
-_DETAILS = {"quota": {kind: {"used": int, "limit": int, "reserved": int} for kind in KINDS}}
+_DETAILS = {"quota": {kind: {"used": int, "limit": int, "reserved": int} for kind in API_KINDS}}
 
 
 def endpoints() -> Iterator[Endpoint]:
