@@ -8,7 +8,6 @@ import pwd
 import re
 import socket
 import stat
-import subprocess
 import sys
 from pathlib import Path
 
@@ -44,25 +43,25 @@ def rights(part):
 
 
 def open_the_code_and_close_the_disk():
-    """In this place's own mounts. The code may lie under a folder that only root can enter."""
-    code = sorted({Path(path).resolve() for path in (sys.base_prefix, sys.prefix, CHECKOUT)})
-    held = {path: os.open(path, os.O_PATH) for path in code}
-    for path, descriptor in held.items():
-        for above in reversed(path.parents):
-            if above.exists() and not above.stat().st_mode & stat.S_IXOTH:
-                linux.mount("tmpfs", str(above), "tmpfs", options="mode=755")
-        if not path.exists():
-            subprocess.run(["install", "-d", path], check=True)
-            os.fchdir(descriptor)
-            linux.mount(".", str(path), flags=linux.MS_BIND)
-        os.close(descriptor)
+    """In this place's own mounts. The code may lie in a folder that only root can enter."""
+    for path in (Path(name).resolve() for name in (sys.base_prefix, sys.prefix, CHECKOUT)):
+        for folder in (*reversed(path.parents), path):
+            if not folder.stat().st_mode & stat.S_IXOTH:
+                inside = (sub for sub in folder.iterdir() if sub.is_dir() and not sub.is_symlink())
+                held = {sub: os.open(sub, os.O_PATH) for sub in inside}
+                linux.mount("tmpfs", str(folder), "tmpfs", options="mode=755")
+                for sub, descriptor in held.items():
+                    sub.mkdir()
+                    os.fchdir(descriptor)
+                    linux.mount(".", str(sub), flags=linux.MS_BIND | linux.MS_REC)
+                    os.close(descriptor)
     linux.mount("none", "/", flags=linux.MS_BIND | MS_REMOUNT | MS_RDONLY)
 
 
 def daemons(host):
-    """The process id and the name of each."""
+    """The id and the name of each that the agent has left behind, without their children."""
     listed = host.run("sh", "-c", "cat /proc/[0-9]*/stat", check=False).stdout
-    return set(re.findall(r"(?m)^(\d+) \((dnsmasq|keepalived)\) [^Z]", listed))
+    return set(re.findall(r"(?m)^(\d+) \((dnsmasq|keepalived)\) [^Z] 1 ", listed))
 
 
 @pytest.mark.wire
@@ -105,7 +104,7 @@ def test_a_cloud_works_with_only_the_units_rights_and_its_daemons_outlive_the_ag
     host.agent.start()
     assert identity(guest) == guest.name
     assert ping(lab.guest(network, host), guest.address)
-    assert daemons(host) & before == before
+    assert before <= daemons(host)
 
     for each in lab.guests:
         each.remove()
