@@ -1,6 +1,8 @@
 """A database that is full, locked, damaged, lost or read-only."""
 
+import os
 import shutil
+import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -15,7 +17,7 @@ from quantum.db.database import Database
 from quantum.errors import ConfigError, ServiceUnavailable
 from tests.support.disks import full, on_a_small_disk, read_only
 from tests.support.postgres import Postgres
-from tests.support.servers import Cloud
+from tests.support.servers import Cloud, ServerProcess
 from tests.support.waiting import wait_for
 
 
@@ -197,6 +199,17 @@ def test_no_write_is_acknowledged_into_a_file_that_has_gone(state, name):
         assert names(cloud) == ["first", "later"]
 
 
+def test_a_server_whose_log_was_deleted_saves_it_as_it_stops(state, tmp_path):
+    with ServerProcess(tmp_path, "[server]\nagent_down_seconds = 3600") as server:
+        server.api.create("network", name="logged")
+        (state / "quantum.db-wal").unlink()
+        assert create_until_refused(server, "SIGTERM") == []
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+    with Cloud(state) as cloud:
+        assert names(cloud) == ["first", "logged"]
+
+
 def test_postgresql_that_is_read_only_or_damaged_says_so(tmp_path, postgres):
     url = postgres.new_database()
     config, name = f"[server]\ndatabase = {url}", make_url(url).database
@@ -227,7 +240,7 @@ def test_postgresql_that_is_read_only_or_damaged_says_so(tmp_path, postgres):
         assert names(cloud) == ["first", "later"]
 
 
-def test_postgresql_on_a_full_disk_refuses_writes_and_loses_none(tmp_path):
+def test_postgresql_that_fills_its_disk_or_crashes_loses_nothing(tmp_path):
     server = Postgres()
 
     def work():
@@ -244,6 +257,15 @@ def test_postgresql_on_a_full_disk_refuses_writes_and_loses_none(tmp_path):
                 assert names(cloud) == [*made, "before"]
             cloud.network(name="later")
             assert names(cloud) == [*made, "before", "later"]
+
+            with ThreadPoolExecutor() as threads:
+                writing = threads.submit(create_until_refused, cloud, "database")
+                wait_for(lambda: len(names(cloud)) > len(made) + 5, "some writes")
+                os.kill(server.pid, signal.SIGQUIT)  # It ends at once, and writes nothing more.
+                server.stop()
+            server.start()
+            acknowledged = len(made) + 2 + len(writing.result())
+            assert len(names(cloud)) in (acknowledged, acknowledged + 1)
 
     with server:
         server.stop()
