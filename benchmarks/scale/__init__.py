@@ -154,4 +154,4 @@ def _churn_row(churn: Churn) -> list[str]:
 def _storm_row(name: str, storm: Storm) -> list[str]:
     effort, medians = storm.effort, (storm.reads.median_ms, storm.writes.median_ms)
     values = (effort.elapsed, effort.cpu, effort.simulator, *medians, storm.worst_ms)
-    return [name, *map(number, values), str(storm.timeouts)]
+    return [name, *map(number, values), str(storm.retries)]

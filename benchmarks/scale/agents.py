@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from benchmarks.measuring import BenchError
-from benchmarks.scale.wire import Wire
+from benchmarks.scale.wire import Busy, Wire
 from quantum.model import Host
 from quantum.model.filters import Member
 from quantum.model.hostrouter import RouterReport
@@ -27,6 +27,7 @@ from quantum_agents.server import SILENCE_SECONDS, Pace
 
 T = TypeVar("T", Member, Peer)
 
+_RETRY_SECONDS = 0.1
 PATIENCE_SECONDS = 600
 """How long anything may take before it counts as never."""
 
@@ -48,7 +49,7 @@ class Agent:
         self.state: HostState | None = None
         self.heard_at = 0.0
         """When `state` came."""
-        self.timeouts = 0
+        self.retries = 0
         self._shared = shared
         self._path = f"/hosts/{host.name}"
         self._pace = Pace()
@@ -106,8 +107,9 @@ class Agent:
             try:
                 async with asyncio.timeout(SILENCE_SECONDS):
                     update = await wire.ask("GET", f"{self._path}/state?{query}", None, HostUpdate)
-            except TimeoutError:
-                self.timeouts += 1
+            except (TimeoutError, Busy):
+                self.retries += 1
+                await asyncio.sleep(_RETRY_SECONDS)
             else:
                 self._take(update)
 

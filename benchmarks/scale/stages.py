@@ -52,7 +52,7 @@ class Storm(NamedTuple):
     writes: Timing
     worst_ms: float
     errors: int
-    timeouts: int
+    retries: int
     """Of agents' requests, which they sent again."""
 
 
@@ -188,7 +188,7 @@ class Stages:
         """Use the API throughout, through each server in turn. Then check every host."""
         cloud, over = self._cloud, asyncio.Event()
         reads, writes, errors = list[float](), list[float](), list[Refused]()
-        timeouts = sum(agent.timeouts for agent in cloud.agents.values())
+        retries = sum(agent.retries for agent in cloud.agents.values())
 
         async def use_the_api() -> None:
             made = None
@@ -215,9 +215,9 @@ class Stages:
             effort = await self._effort(work)
             over.set()
         await cloud.check()
-        timeouts = sum(agent.timeouts for agent in cloud.agents.values()) - timeouts
+        retries = sum(agent.retries for agent in cloud.agents.values()) - retries
         worst = max(*reads, *writes) * 1000
-        return Storm(effort, Timing.of(reads), Timing.of(writes), worst, len(errors), timeouts)
+        return Storm(effort, Timing.of(reads), Timing.of(writes), worst, len(errors), retries)
 
     async def _effort(self, work: Callable[[], Awaitable[None]]) -> Effort:
         def clocks() -> tuple[float, ...]:

@@ -19,6 +19,10 @@ class Refused(BenchError):
     """The server's answer was an error."""
 
 
+class Busy(Refused):
+    """It was a 503."""
+
+
 class Wire:
     """One connection, which is made when it is first needed and kept."""
 
@@ -52,7 +56,9 @@ class Wire:
             self.close()
             raise
         if (status := int(head[9:12])) >= 300:
-            raise Refused(f"{method} {path} gave {status}: {raw[:300]!r}")
+            raise (Busy if status == 503 else Refused)(
+                f"{method} {path} gave {status}: {raw[:300]!r}"
+            )
         return msgspec.json.decode(raw, type=reply)
 
     def close(self) -> None:

@@ -13,9 +13,9 @@ from functools import cache
 from msgspec.structs import replace
 from sqlalchemy import bindparam, func, select
 
-from quantum.core import addressing, carriers, journal, network_hosts, presence, teardown
+from quantum.core import addressing, backlog, carriers, journal, network_hosts, presence, teardown
 from quantum.core.context import Context
-from quantum.core.facts import Edit, Fact, HostChanged, Move
+from quantum.core.facts import Edit, Fact, HostChanged, Move, Unhosted
 from quantum.core.network_hosts import NetworkHost
 from quantum.db import records, tables
 from quantum.db.tables import agents, bindings, networks, ports, subnets
@@ -82,12 +82,15 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
                     network_ids.add(fact.port.network_id)
             case HostChanged():
                 hosts.add(fact.host)
+            case Unhosted(kind="network"):
+                network_ids.add(fact.id)
     plain = hosts - {row.host for row in ctx.tx.all(_NETWORK_HOSTS)} if hosts else hosts
     for host in plain:  # It may have begun to run services, or ceased to be a network host.
         network_ids.update(carriers.networks_on(ctx.tx, host))
     if hosts - plain:
         ctx.tx.lock(network_hosts.CHOOSING)
-        network_ids.update(row.network_id for row in ctx.tx.all(_UNKEPT))
+        unkept = {row.network_id for row in ctx.tx.all(_UNKEPT)}
+        network_ids.update(backlog.first_few(ctx, "network", unkept - network_ids))
 
     @cache
     def keepers() -> dict[str, NetworkHost]:

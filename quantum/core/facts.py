@@ -1,6 +1,6 @@
 """What a request has done so far, for the rules that follow from it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from quantum.model import Port, Segment
 from quantum.model.hoststate import Role
@@ -31,6 +31,15 @@ class HostChanged(NamedTuple):
     came back."""
 
     host: str
+    only_life: bool = False
+    """It was lost or came back, and is otherwise as it was."""
 
 
-Fact = Edit | Move | HostChanged
+class Unhosted(NamedTuple):
+    """A network or a router may need another network host. It may also have been deleted."""
+
+    kind: Literal["network", "router"]
+    id: str
+
+
+Fact = Edit | Move | HostChanged | Unhosted

@@ -89,8 +89,8 @@ def heard(ctx: Context, agent: AnyRow) -> dict[str, object]:
     silence = ctx.tx.seconds - agent.heard_at
     steady_since = agent.steady_since if silence < patience / 2 else ctx.tx.seconds
     if agent.network_host and (agent.lost or silence >= patience):
-        ctx.facts.append(HostChanged(agent.host))
+        ctx.facts.append(HostChanged(agent.host, only_life=True))
     elif agent.network_host and ctx.tx.seconds - steady_since >= patience:
         lost = ctx.tx.all(_GIVE_UP, since=ctx.alive_since)
-        ctx.facts.extend(HostChanged(row.host) for row in lost)
+        ctx.facts.extend(HostChanged(row.host, only_life=True) for row in lost)
     return {"heard_at": ctx.tx.seconds, "steady_since": steady_since, "lost": False}

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 
-from quantum.core import answers, history, outages, pruning
+from quantum.core import answers, backlog, history, outages, pruning
 from quantum.core.context import Context
 from quantum.core.service import Service
 from quantum.errors import ServiceUnavailable
@@ -23,8 +23,9 @@ class Upkeep:
         self._service = service
         self._stop = threading.Event()
         setup = service.setup
-        paces = {
+        paces: dict[Chore, float] = {
             _beat: outages.beat_seconds(setup.agent_down_seconds),
+            backlog.work_off_some: outages.beat_seconds(setup.agent_down_seconds),
             _tidy: min(_TIDY_SECONDS, setup.keep_changes_seconds / 2),
         }
         self._threads = [

@@ -43,6 +43,10 @@ _POSTGRES_SESSION = {
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "3",
+    # Every statement is short and has an index. By its defaults, which are for spinning disks,
+    # PostgreSQL reads a table of some thousands of rows whole to find fifty.
+    "random_page_cost": "1.1",
+    "jit": "off",
 }
 
 

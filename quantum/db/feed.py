@@ -96,8 +96,10 @@ class Feed:
         latest[ANY] = max(latest.values(), default=start)
         with self._lock:
             self._rewind(latest[ANY])
-            for topic, seq in latest.items():
-                for waiter in self._by_topic.get(topic or "", ()):
+            heard = [(self._by_topic.get(topic or "", ()), seq) for topic, seq in latest.items()]
+            # The narrowest topic first: a port's own host, before the many that merely hear of it.
+            for waiters, seq in sorted(heard, key=lambda each: len(each[0])):
+                for waiter in waiters:
                     if seq > waiter.after:
                         waiter.wake()
 

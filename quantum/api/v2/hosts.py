@@ -9,7 +9,7 @@ from quantum.core import hosts
 from quantum.core.access import AGENT, HOST_ROLES
 from quantum.core.kinds import Integer, Seconds
 from quantum.core.scopes import Remembered
-from quantum.errors import ServerOutdated
+from quantum.errors import ServerOutdated, ServiceUnavailable
 from quantum.model import Host
 from quantum.model.hoststate import (
     MAX_WAIT_SECONDS,
@@ -20,6 +20,8 @@ from quantum.model.hoststate import (
     Report,
 )
 
+# Any later, and an agent would give up while its answer is made, and so would each one behind it.
+_MOST_QUEUING_SECONDS = MAX_WAIT_SECONDS + 5
 _VERSION = Noted(Integer(1, PROTOCOL), "The agent's version of these routes, 1 by default.")
 _for_agents = partial(About, roles=(AGENT, "admin"), headers={PROTOCOL_HEADER: _VERSION})
 _NAMES = About(
@@ -57,6 +59,8 @@ def _watch(exchange: Exchange, remembered: Remembered, cursor: str = "") -> Repl
     host, cursor = exchange.path["host"], cursor or exchange.query.get("cursor", [""])[-1]
     wait = min(exchange.seconds("wait", 0), MAX_WAIT_SECONDS)
     can_queue = SEATS in exchange.request.environ
+    if not can_queue and exchange.seconds_left(_MOST_QUEUING_SECONDS) <= 0:
+        raise ServiceUnavailable("The server is giving many hosts their whole state. Ask again.")
     update, interest = exchange.read(
         lambda ctx: hosts.watch(ctx, host, cursor, remembered, can_queue)
     )

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, select
 
+from quantum.core import backlog
 from quantum.core.context import Context
-from quantum.core.facts import Edit, Fact, HostChanged, Move
+from quantum.core.facts import Edit, Fact, HostChanged, Move, Unhosted
 from quantum.core.network_hosts import CHOOSING
 from quantum.core.routing import claims, guards, homes, placement, translations, wiring
 from quantum.db.tables import agents, bindings, subnets
@@ -43,6 +44,9 @@ class _News:
     """A batch of facts, sorted. For a new port that is not bound, there is none."""
 
     hosts: set[str] = field(default_factory=set)
+    altered: set[str] = field(default_factory=set)
+    """Those of `hosts` that have done more than be lost or come back."""
+    unhosted: set[str] = field(default_factory=set)
     own_ports: dict[str, Port] = field(default_factory=dict)
     reshaped: dict[str, list[Subnet]] = field(default_factory=dict)
     """Networks that have gained or lost subnets, with those gained."""
@@ -92,13 +96,16 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
                     guards.segments_changed(ctx, now.id)
             case HostChanged():
                 news.hosts.add(fact.host)
+                news.altered.update([] if fact.only_life else [fact.host])
+            case Unhosted(kind="router"):
+                news.unhosted.add(fact.id)
     for port in news.own_ports.values():
         guards.port_changed(ctx, port, news.reshaped)
     attached = ctx.tx.all_among(_ATTACHED, {*news.moved.values(), *news.shrunk.values()})
     routed = {row.network_id for row in attached}
     # Routers' locks come last, so all that takes networks' locks goes first.
-    if news.hosts:
-        _follow_hosts(ctx, news.hosts)
+    if news.hosts or news.unhosted:
+        _follow_hosts(ctx, news)
     _follow_guests(ctx, [row for row in attached if row.distributed], news.visited)
     for network_id, added in news.reshaped.items():
         guards.subnets_changed(ctx, network_id, added)
@@ -128,9 +135,9 @@ def _follow_guests(ctx: Context, attached: Rows, visited: Mapping[str, Collectio
             placement.on_hosts(ctx, wired, stale[id])
 
 
-def _follow_hosts(ctx: Context, hosts: Collection[str]) -> None:
-    concerned = defaultdict(set)
-    choosing = set()
+def _follow_hosts(ctx: Context, news: _News) -> None:
+    hosts, concerned = news.hosts, defaultdict(set)
+    choosing, urgent = set(), set()
     if ctx.tx.all_among(_NETWORK_HOSTS, hosts):
         ctx.tx.lock(CHOOSING)
         choosing = {row.id for row in ctx.tx.all(_WAITING)}
@@ -139,7 +146,12 @@ def _follow_hosts(ctx: Context, hosts: Collection[str]) -> None:
         choosing.update(id for id, home in found.items() if home.central)
         for id in {*found, *(row.id for row in ctx.tx.all(_WITH_GUESTS_ON, host=host))}:
             concerned[id].add(host)
-    if ids := sorted({*concerned, *choosing}):
+            if host in news.altered or not (id in found and found[id].central):
+                urgent.add(id)
+    # The others need only a choice, which reaches each of their network hosts whenever it is made.
+    soon = backlog.first_few(ctx, "router", choosing - urgent)
+    if ids := sorted({*urgent, *soon, *news.unhosted}):
+        choosing = (choosing | news.unhosted).intersection(ids)
         for id, wired in wiring.take(ctx, ids, choosing=bool(choosing)).items():
             placement.on_hosts(ctx, wired, concerned[id], choose=id in choosing)
             if id not in choosing:  # A distant guest's host may have begun to run services.

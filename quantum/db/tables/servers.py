@@ -15,6 +15,15 @@ answers = Table(
     Index(None, "refused", "at"),
 )
 
+# quantum.core.backlog explains it.
+backlog = Table(
+    "backlog",
+    metadata,
+    required("id", primary_key=True),
+    required("kind"),
+    required("subject"),
+)
+
 # One row, which quantum.core.outages explains.
 pulse = Table(
     "pulse",

@@ -57,6 +57,13 @@ def upgrade() -> None:
     op.create_index(op.f("ix_answers_at"), "answers", ["at"], unique=False)
     op.create_index(op.f("ix_answers_refused_at"), "answers", ["refused", "at"], unique=False)
     op.create_table(
+        "backlog",
+        sa.Column("id", String, nullable=False),
+        sa.Column("kind", String, nullable=False),
+        sa.Column("subject", String, nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_backlog")),
+    )
+    op.create_table(
         "change_head",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("seq", sa.BigInteger(), nullable=False),
