@@ -4,6 +4,6 @@ clouds:
   quantum:
     auth_type: v3token
     auth:
-      auth_url: "http://127.0.0.1:42077/identity/v3"
+      auth_url: "http://127.0.0.1:35093/identity/v3"
       domain_id: default
-      token: "qt_313e1058e28f44f6b4541a7d21cac341_db663ca5eedc6896fe9bf5482ee3ed259505492d1e6bd7ee"
+      token: "qt_c00be34dd7be482b8c927393de9274cb_e1ed57b30bf0c1e37fbef184475f50641951dc598ce9ba00"
