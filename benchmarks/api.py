@@ -7,16 +7,24 @@ from typing import NamedTuple
 
 import click
 
-from benchmarks import servers
+from benchmarks import chart, servers, workload
 from benchmarks.measuring import CACHE, ON_DISK, memory_mib
 from benchmarks.report import Report, Table, Verdict, number
-from benchmarks.workload import CREATE_PORT, GET_A_NETWORK, ApiBench, Result
 
-PEER = "Neutron"
-TARGETS = {CREATE_PORT: ("Create a port", 50), GET_A_NETWORK: ("Get me a network", 50)}
+PEER, DATABASES = "Neutron", ("SQLite", "PostgreSQL")
+TARGETS = {
+    workload.CREATE: 50,
+    workload.CONTENDED: 30,
+    workload.SHOW: 20,
+    workload.LIST: 30,
+    workload.BULK: 200,
+    workload.GET_A_NETWORK: 50,
+}
+"""How many times faster than the peer each of these steps must be."""
+MEMORY, LESS_MEMORY = "Memory", 4
 OPTIONS = [
     click.Option(["--count"], type=click.IntRange(1, 1000), default=50, help="Requests a step."),
-    click.Option(["--bulks"], type=click.IntRange(0, 100), default=10, help="Bulks of 100 ports."),
+    click.Option(["--bulks"], type=click.IntRange(0, 10), default=5, help="Bulks of 100 ports."),
     click.Option(
         ["--peer"],
         type=click.Path(file_okay=False, path_type=Path),
@@ -26,57 +34,78 @@ OPTIONS = [
 ]
 
 
-class ApiRun(NamedTuple):
-    steps: Mapping[str, Result]
+class Run(NamedTuple):
+    steps: Mapping[str, workload.Result]
     memory_mib: float  # At the end, the database's included.
+
+
+Runs = Mapping[str, Run]
 
 
 def run(count: int, bulks: int, peer: Path) -> Report:
     runs = {}
     with tempfile.TemporaryDirectory(prefix="quantum-bench-", dir=ON_DISK) as folder:
-        contenders = {
-            PEER: servers.neutron(Path(folder, "neutron"), peer),
-            "Quantum on SQLite": servers.quantum(Path(folder, "sqlite")),
-            "Quantum on PostgreSQL": servers.quantum_on_postgresql(Path(folder, "postgresql")),
-        }
-        for name, start in contenders.items():
-            click.echo(f"Timing the API of {name}...", err=True)
+        contenders = (
+            servers.neutron(Path(folder, "neutron"), peer),
+            servers.quantum(Path(folder, "sqlite")),
+            servers.quantum_on_postgresql(Path(folder, "postgresql")),
+        )
+        for name, start in zip((PEER, *DATABASES), contenders, strict=True):
+            click.echo(f"Timing the API: {name}...", err=True)
             with start as server:
-                runs[name] = ApiRun(ApiBench(server).run(count, bulks), memory_mib(server.pids))
-    verdicts = [
-        Verdict(f"{title}, {name}", f"at least {least}x Neutron", f"{ratio:.1f}x", ratio >= least)
-        for step, (title, least) in TARGETS.items()
-        for name in _ours(runs)
-        for ratio in [_ratio(runs, name, step)]
+                steps = workload.ApiBench(server).run(count, bulks)
+                runs[name] = Run(steps, memory_mib(server.pids))
+    return compare(runs)
+
+
+def compare(runs: Runs) -> Report:
+    groups = [
+        chart.Group(step, least, [_faster(runs, name, step) for name in DATABASES])
+        for step, least in TARGETS.items()
+        if step in runs[PEER].steps
     ]
-    return Report(verdicts, [_latencies(runs), _costs(runs)])
+    verdicts = [
+        Verdict(f"{step}, {name}", f"at least {least}x Neutron", f"{ratio:.1f}x", ratio >= least)
+        for step, least, ratios in groups
+        for name, ratio in zip(DATABASES, ratios, strict=True)
+    ]
+    less = [runs[PEER].memory_mib / runs[name].memory_mib for name in DATABASES]
+    target = f"at most {1 / LESS_MEMORY:.0%} of Neutron's"
+    verdicts += [
+        Verdict(f"{MEMORY}, {name}", target, f"{1 / ratio:.1%}", ratio >= LESS_MEMORY)
+        for name, ratio in zip(DATABASES, less, strict=True)
+    ]
+    title = "How many times faster than Neutron, or smaller (logarithmic scale)"
+    picture = chart.bars(title, DATABASES, [*groups, chart.Group(MEMORY, LESS_MEMORY, less)])
+    return Report(verdicts, [_latencies(runs), _costs(runs)], {"performance.svg": picture})
 
 
-def _latencies(api: Mapping[str, ApiRun]) -> Table:
+def _latencies(runs: Runs) -> Table:
     rows = []
-    for step, peer in api[PEER].steps.items():
+    for step, peer in runs[PEER].steps.items():
         row = [step, str(peer.timing.samples), number(peer.timing.median_ms)]
-        for name in _ours(api):
-            median = api[name].steps[step].timing.median_ms
-            row += [number(median), f"{_ratio(api, name, step):.0f}x"]
+        for name in DATABASES:
+            median = runs[name].steps[step].timing.median_ms
+            row += [number(median), f"{_faster(runs, name, step):.0f}x"]
         rows.append(row)
-    ours = [title for name in _ours(api) for title in (name, "Faster")]
+    ours = [title for name in DATABASES for title in (f"Quantum on {name}", "Faster")]
     caption = "Median ms, and how many times faster than Neutron."
     return Table(caption, ["Step", "Requests", PEER, *ours], rows)
 
 
-def _costs(api: Mapping[str, ApiRun]) -> Table:
-    def cell(result: Result) -> str:
+def _costs(runs: Runs) -> Table:
+    def cell(result: workload.Result) -> str:
         return " / ".join(map(number, (result.timing.p99_ms, result.per_second, result.cpu_ms)))
 
-    rows = [[step, *(cell(run.steps[step]) for run in api.values())] for step in api[PEER].steps]
-    rows.append(["memory at the end, MiB", *(number(run.memory_mib) for run in api.values())])
-    return Table("p99 ms / requests a second / CPU ms a request.", ["Step", *api], rows)
+    rows = [[step, *(cell(run.steps[step]) for run in runs.values())] for step in runs[PEER].steps]
+    rows.append(["Memory at the end, MiB", *(number(run.memory_mib) for run in runs.values())])
+    header = ["Step", PEER, *(f"Quantum on {name}" for name in DATABASES)]
+    return Table("p99 ms / requests a second / CPU ms a request.", header, rows)
 
 
-def _ours(api: Mapping[str, ApiRun]) -> list[str]:
-    return [name for name in api if name != PEER]
-
-
-def _ratio(api: Mapping[str, ApiRun], name: str, step: str) -> float:
-    return api[PEER].steps[step].timing.median_ms / api[name].steps[step].timing.median_ms
+def _faster(runs: Runs, name: str, step: str) -> float:
+    """Several clients are judged by how many requests are served, and one by its wait."""
+    ours, theirs = runs[name].steps[step], runs[PEER].steps[step]
+    if step == workload.CONTENDED:
+        return ours.per_second / theirs.per_second
+    return theirs.timing.median_ms / ours.timing.median_ms

@@ -17,10 +17,11 @@ from benchmarks.servers import Server
 from quantum.client import Json
 
 CLIENTS = 8
-BULK_SIZE = 100
+BULK_SIZE, LISTED = 100, 1000
 TIMEOUT_SECONDS = 300  # Neutron takes tens of seconds over one bulk on a busy machine.
-CREATE_PORT = "create port"
-GET_A_NETWORK = "get me a network"
+CREATE, SHOW, GET_A_NETWORK = "Create a port", "Show a port", "Get me a network"
+CONTENDED = f"Create a port, {CLIENTS} clients"
+BULK, LIST = f"Create {BULK_SIZE} ports at once", f"List {LISTED:,} ports"
 
 
 class Result(NamedTuple):
@@ -56,7 +57,7 @@ class ApiBench:
         self._port_life_cycle(count)
         self._contended_ports(count)
         if bulks:
-            self._bulk_and_list(bulks, lists=max(3, count // 10))
+            self._bulk_and_list(bulks, lists=max(3, count // 5))
         self._first_networks(max(3, count // 2))
         return self._results
 
@@ -67,34 +68,38 @@ class ApiBench:
         self._send([Request("GET", f"/ports?network_id={each}") for each in networks * 2], CLIENTS)
 
     def _networks_and_subnets(self, count: int) -> None:
-        made = self._measure("create network", [self._post("network")] * count)
-        self._measure("create subnet", [self._post_subnet(body["network"]["id"]) for body in made])
+        made = self._measure("Create a network", [self._post("network")] * count)
+        self._measure(
+            "Create a subnet", [self._post_subnet(body["network"]["id"]) for body in made]
+        )
 
     def _port_life_cycle(self, count: int) -> None:
         create = self._post("port", network_id=self._network_with_subnet())
-        ports = [body["port"] for body in self._measure(CREATE_PORT, [create] * count)]
+        ports = [body["port"] for body in self._measure(CREATE, [create] * count)]
         _check_addresses(ports, count)
         paths = [f"/ports/{port['id']}" for port in ports]
-        self._measure("show port", [Request("GET", path) for path in paths])
+        self._measure(SHOW, [Request("GET", path) for path in paths])
         rename = {"port": {"name": "renamed"}}
-        self._measure("update port", [Request("PUT", path, rename) for path in paths])
-        self._measure("delete port", [Request("DELETE", path) for path in paths])
+        self._measure("Update a port", [Request("PUT", path, rename) for path in paths])
+        self._measure("Delete a port", [Request("DELETE", path) for path in paths])
 
     def _contended_ports(self, count: int) -> None:
         create = self._post("port", network_id=self._network_with_subnet())
         requests = [create] * (math.ceil(2 * count / CLIENTS) * CLIENTS)
-        made = self._measure(f"create port, {CLIENTS} clients", requests, CLIENTS)
+        made = self._measure(CONTENDED, requests, CLIENTS)
         _check_addresses([body["port"] for body in made], len(requests))
 
     def _bulk_and_list(self, bulks: int, lists: int) -> None:
         network, total = self._network_with_subnet(), bulks * BULK_SIZE
         port = {"project_id": self._project, "network_id": network}
         bulk = Request("POST", "/ports", {"ports": [port] * BULK_SIZE})
-        made = self._measure(f"create {BULK_SIZE} ports at once", [bulk] * bulks)
+        made = self._measure(BULK, [bulk] * bulks)
         _check_addresses([port for body in made for port in body["ports"]], total)
+        # Neutron makes the rest over twice as fast this way as in bulks.
+        self._send([Request("POST", "/ports", {"port": port})] * (LISTED - total), CLIENTS)
         listing = Request("GET", f"/ports?network_id={network}")
-        for page in self._measure(f"list {total:,} ports", [listing] * lists):
-            _check_addresses(page["ports"], total)
+        for page in self._measure(LIST, [listing] * lists):
+            _check_addresses(page["ports"], LISTED)
 
     def _first_networks(self, count: int) -> None:
         """Each is a new project's, with a subnet from the default pool, and a router."""
