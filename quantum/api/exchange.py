@@ -120,6 +120,8 @@ class Exchange:
 
     @cached_property
     def query(self) -> dict[str, list[str]]:
+        if not self.request.query_string:
+            return {}
         try:
             text = self.request.query_string.encode("latin-1").decode()
             query = parse_qs(text, True, errors="strict", max_num_fields=MAX_PARAMETERS)
@@ -167,10 +169,11 @@ class Exchange:
 
     @cached_property
     def body(self) -> bytes:
-        if (self.request.content_length or 0) > MAX_BODY_BYTES:
+        length = self.request.content_length or 0
+        if length > MAX_BODY_BYTES:
             raise too_large()
-        try:
-            raw = self.request.body_file.read(MAX_BODY_BYTES + 1)
+        try:  # It allocates as much as it is asked for.
+            raw = self.request.body_file.read((length if length > 0 else MAX_BODY_BYTES) + 1)
         except DisconnectionError:
             raise HTTPBadRequest("The body is shorter than its Content-Length.") from None
         if len(raw) > MAX_BODY_BYTES:

@@ -9,7 +9,7 @@ import io
 import sys
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Semaphore
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -19,6 +19,7 @@ from wsgiref.types import WSGIEnvironment
 from quantum.api.app import PARK, REQUEST_ID, RESUME, App, new_request_id
 from quantum.api.exchange import BEGAN, MAX_BODY_BYTES, SEATS, STOPPING, WRITES, Wait
 from quantum.api.monitoring import HEALTH
+from quantum.api.workers import Workers
 from quantum.core.service import Crowded
 
 Message = MutableMapping[str, Any]
@@ -35,7 +36,7 @@ _THREADS = {"read": 4, "watch": 2, "write": 8, "report": 4, "keystone": 8, "queu
 class Front:
     def __init__(self, app: App) -> None:
         self._app = app
-        self._pools = {name: ThreadPoolExecutor(size, name) for name, size in _THREADS.items()}
+        self._pools = {name: Workers(name, size) for name, size in _THREADS.items()}
         # However many want one host's or network's lock, some threads are left for the others.
         self._seats = {name: Semaphore(size * 3 // 4) for name, size in _THREADS.items()}
         self._parked: set[asyncio.Event] = set()
@@ -50,7 +51,7 @@ class Front:
 
     def close(self) -> None:
         for pool in self._pools.values():
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.close()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         environ = _environ(scope)
@@ -58,8 +59,7 @@ class Front:
         if body is None:
             return
         if (keystone := self._app.keystone) and keystone.is_needed(environ):
-            check = self._pools["keystone"].submit(keystone.judge, environ, time.monotonic())
-            await asyncio.wrap_future(check)
+            await self._pools["keystone"].run(partial(keystone.judge, environ, time.monotonic()))
         waits: list[Wait] = []
         environ[PARK] = waits.append
         environ[REQUEST_ID] = new_request_id()
@@ -90,7 +90,7 @@ class Front:
         attempt = {**environ, **more, "wsgi.input": io.BytesIO(body)}
         if self._closing:
             attempt[STOPPING] = True
-        answer = await asyncio.wrap_future(self._pools[pool].submit(self._call, attempt))
+        answer = await self._pools[pool].run(partial(self._call, attempt))
         environ[WRITES] = attempt.get(WRITES, 0)
         return answer
 

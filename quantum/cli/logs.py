@@ -31,6 +31,9 @@ class _Discreet(logging.Formatter):
 
 def start_logging(level: Level, secrets: Collection[str]) -> None:
     """Log to standard error. Libraries say only what has gone wrong. `secrets` may yet grow."""
+    # The format has no use for these, and finding them costs each line more than writing it.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_Discreet(secrets))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])

@@ -12,6 +12,8 @@ from quantum.cli.options import server_options
 from quantum.config import Config
 from quantum.server.settings import read_settings
 
+YOUNG_OBJECTS = 10_000  # At Python's 700, collections take a tenth of a long listing's time.
+
 
 @click.command()
 @server_options
@@ -31,6 +33,7 @@ def server(config: Path | None, state_dir: Path | None, listen: str | None) -> N
 
     def ready(url: str) -> None:
         gc.freeze()  # What is loaded now stays, so no collection need look at it again.
+        gc.set_threshold(YOUNG_OBJECTS)
         click.echo(f"Quantum is listening at {url}")
 
     Serving(Assembly(parsed, settings)).run(ready)

@@ -1,5 +1,6 @@
 """Metrics, health and readiness, and what the server logs."""
 
+import asyncio
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -191,10 +192,11 @@ def test_a_server_that_cannot_use_its_database_is_alive_but_not_ready(common):
 
 
 def test_a_server_whose_readers_all_hang_is_still_alive(common):
-    readers, over = common._serving._server.config.app._pools["read"], threading.Event()
+    server, over = common._serving._server, threading.Event()
+    readers, loop = server.config.app._pools["read"], server._door._loop
     try:
-        for _ in range(readers._max_workers):
-            readers.submit(over.wait)
+        for _ in range(readers.size):
+            asyncio.run_coroutine_threadsafe(readers.run(over.wait), loop)
         assert common.http("GET", "/healthz", token="").body == {"status": "ok"}
     finally:
         over.set()
