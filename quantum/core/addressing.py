@@ -1,6 +1,6 @@
 """Decides which addresses a port gets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import IPv4Network, ip_address, ip_network
 from typing import NamedTuple
 
@@ -48,6 +48,19 @@ class Wish(NamedTuple):
     ip_address: str | None = None
 
 
+class Supply:
+    """The `usual` addresses of `count` ports. It takes ahead, so each of them must ask."""
+
+    def __init__(self, ctx: Context, subnets: Sequence[Subnet], count: int) -> None:
+        self._subnets = subnets
+        managed = [subnet for subnet in subnets if not subnet.is_autoconfigured]
+        by_version = ([s for s in managed if s.ip_version == version] for version in (4, 6))
+        self._pooled = [_free(ctx, choices, count) for choices in by_version if choices]
+
+    def next_for(self, port: Port) -> tuple[FixedIp, ...]:
+        return (*(next(each) for each in self._pooled), *_automatic(port, self._subnets))
+
+
 def assign(ctx: Context, port: Port, wishes: Sequence[Wish] | None) -> tuple[FixedIp, ...]:
     """The port's new addresses. It keeps those that it has and still wants, and frees the rest.
 
@@ -88,15 +101,15 @@ def assign(ctx: Context, port: Port, wishes: Sequence[Wish] | None) -> tuple[Fix
     for fixed in named:  # Before any is picked, so that none of these can be.
         if fixed not in port.fixed_ips:
             _take(ctx, subnets[fixed.subnet_id], fixed.ip_address)
-    filled = (slot or _next(ctx, [s]) for slot, (s, _) in zip(slots, resolved, strict=True))
+    filled = (
+        slot or next(_free(ctx, [s], 1)) for slot, (s, _) in zip(slots, resolved, strict=True)
+    )
     return (*filled, *automatic)
 
 
 def usual(ctx: Context, port: Port, subnets: Sequence[Subnet]) -> tuple[FixedIp, ...]:
     """An address of each IP version from these subnets, for a port that has none."""
-    managed = [subnet for subnet in subnets if not subnet.is_autoconfigured]
-    by_version = ([s for s in managed if s.ip_version == version] for version in (4, 6))
-    return (*(_next(ctx, choices) for choices in by_version if choices), *_automatic(port, subnets))
+    return Supply(ctx, subnets, 1).next_for(port)
 
 
 def promised(ctx: Context, port: Port, segment_id: str) -> tuple[FixedIp, ...]:
@@ -216,10 +229,11 @@ def _fits(subnet: Subnet, address: str) -> bool:
     return parsed.version == subnet.ip_version and low <= int(parsed) <= high
 
 
-def _next(ctx: Context, choices: Sequence[Subnet]) -> FixedIp:
+def _free(ctx: Context, choices: Sequence[Subnet], count: int) -> Iterator[FixedIp]:
     for subnet in choices:
-        if address := ipam.take_next(ctx.tx, subnet):
-            return FixedIp(subnet_id=subnet.id, ip_address=address)
+        while taken := ipam.take_run(ctx.tx, subnet, count):
+            count -= len(taken)
+            yield from (FixedIp(subnet_id=subnet.id, ip_address=address) for address in taken)
     raise room.full(ctx.tx, choices[0].network_id)
 
 

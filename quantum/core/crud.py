@@ -32,7 +32,7 @@ def create(ctx: Context, resource: Resource[R], bodies: Sequence[Any]) -> list[R
     if len(items) > 1:
         _check_bulk(ctx, resource, items)
     resource.lock(ctx, None, items)
-    return [resource.create(ctx, values) for values in items]
+    return resource.create_all(ctx, items)
 
 
 def update(

@@ -60,6 +60,25 @@ def constant(name: str, kind: Kind, value: str | None) -> Field:
     return Field(name, kind, get=lambda record: value, where=where)
 
 
+class _Viewer:
+    """Reads all of a record's stored fields in one call, as a long listing is mostly this."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.fields = fields
+        self._names = [field.name for field in fields]
+        self._computed = [(field.name, field.get) for field in fields if field.get]
+        # `__class__` keeps a computed field's place. With two more, it is always a tuple.
+        keys = ["__class__" if field.get else field.key for field in fields]
+        self._stored = attrgetter(*keys, "__class__", "__class__")
+
+    def __call__(self, records: Sequence[Any]) -> list[Values]:
+        views = [dict(zip(self._names, self._stored(record), strict=False)) for record in records]
+        for name, get in self._computed:
+            for view, record in zip(views, records, strict=True):
+                view[name] = get(record)
+        return views
+
+
 class Shape(Generic[R]):
     name: ClassVar[str]
     fields: ClassVar[Sequence[Field]]
@@ -76,10 +95,8 @@ class Shape(Generic[R]):
         self, caller: Caller, records: Sequence[R], only: Collection[str] = ()
     ) -> list[Values]:
         """Records as the API shows them to this caller."""
-        getters = self._getters[caller.role, caller.chooses_modes]
-        if only:
-            getters = [(name, get) for name, get in getters if name in only]
-        return [{name: get(record) for name, get in getters} for record in records]
+        viewer = self._viewers[caller.role, caller.chooses_modes]
+        return (_Viewer([f for f in viewer.fields if f.name in only]) if only else viewer)(records)
 
     def check_new(self, caller: Caller, body: Any) -> Values:
         values = dict(self._defaults)
@@ -141,11 +158,9 @@ class Shape(Generic[R]):
         return {field.key: field.default for field in self.fields if field.default is not NODEFAULT}
 
     @cached_property
-    def _getters(self) -> dict[tuple[str, bool], list[tuple[str, Callable[[Any], Any]]]]:
+    def _viewers(self) -> dict[tuple[str, bool], _Viewer]:
         callers = (Caller(c.role, chooses_modes=may) for c in EACH_ROLE for may in (False, True))
         return {
-            (caller.role, caller.chooses_modes): [
-                (f.name, f.value_in) for f in self.fields if caller.is_among(f.read)
-            ]
-            for caller in callers
+            (c.role, c.chooses_modes): _Viewer([f for f in self.fields if c.is_among(f.read)])
+            for c in callers
         }

@@ -13,7 +13,8 @@ _FOLLOWERS = (dhcp.follow, routing.follow, security.follow)
 
 
 def run(ctx: Context) -> None:
+    server = ctx.acting_as(SERVER)
     while facts := tuple(ctx.facts):
         ctx.facts.clear()
         for follow in _FOLLOWERS:
-            follow(ctx.acting_as(SERVER), facts)
+            follow(server, facts)

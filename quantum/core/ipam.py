@@ -56,12 +56,18 @@ def set_pools(tx: Tx, subnet: Subnet) -> None:
 
 def take_next(tx: Tx, subnet: Subnet) -> str | None:
     """None if the pools are full."""
+    return next(iter(take_run(tx, subnet, 1)), None)
+
+
+def take_run(tx: Tx, subnet: Subnet, most: int) -> list[str]:
+    """The next address, and up to `most` with it that cost no more to take."""
     row = tx.first(_NEXT, subnet=subnet.id, network=subnet.network_id)
     if row is None or not room.can_spare(tx, subnet, row.promised):
-        return None
-    number = _span(row)[0]
-    _cut(tx, subnet, row, number)
-    return text_of(number, subnet.ip_version)
+        return []
+    low, high = _span(row)
+    numbers = range(low, min(low + (1 if row.promised else most), high + 1))
+    _cut(tx, subnet, row, *numbers)
+    return [text_of(number, subnet.ip_version) for number in numbers]
 
 
 def take_last(tx: Tx, subnet: Subnet) -> str | None:
@@ -135,9 +141,9 @@ def _count(tx: Tx, subnet: Subnet, freed: int) -> None:
         tx.run(_ADD_FREE, subnet=subnet.id, by=freed)
 
 
-def _cut(tx: Tx, subnet: Subnet, row: AnyRow, number: int) -> None:
-    _count(tx, subnet, -1)
-    left = list(without([_span(row)], [number]))
+def _cut(tx: Tx, subnet: Subnet, row: AnyRow, *numbers: int) -> None:
+    _count(tx, subnet, -len(numbers))
+    left = list(without([_span(row)], numbers))
     if not left:
         tx.run(_DELETE, subnet=subnet.id, key=row.low)
         return

@@ -3,6 +3,7 @@
 import dataclasses
 import secrets
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
@@ -114,6 +115,23 @@ def _binding(name: str, kind: Kind, attr: str, sets: Who = Who.NOBODY) -> Field:
     return Field(f"binding:{name}", kind, attr=attr, read=Who.COMPUTE, create=sets, update=sets)
 
 
+@dataclasses.dataclass
+class _Batch:
+    """What is read once for so many new ports that are alike. Their network's lock keeps it so."""
+
+    size: int
+    network: AnyRow = None
+    default_groups: dict[str, str] = dataclasses.field(default_factory=dict)
+    supply: addressing.Supply | None = None
+
+
+def _likeness(values: Values) -> tuple[str, str | None] | None:
+    """None for a port that chooses its addresses, or whose binding lets a plugin change things."""
+    if values.get("host") or "fixed_ips" in values or "ip_allocation" in values:
+        return None
+    return values["network_id"], values.get("project_id")
+
+
 class Ports(OwnedResource[Port]):
     name = "port"
     table = _table
@@ -182,7 +200,15 @@ class Ports(OwnedResource[Port]):
         if for_guests or record.device_owner not in addressing.ROUTER_INTERFACES:
             _check_device_owner(ctx, record.device_owner)
 
-    def create(self, ctx: Context, values: Values) -> Port:
+    def create_all(self, ctx: Context, items: Sequence[Values]) -> list[Port]:
+        made = []
+        for alike, group in groupby(items, _likeness):
+            bodies = [*group]
+            shared = _Batch(len(bodies)) if alike else None
+            made += [self._create(ctx, values, shared or _Batch(1)) for values in bodies]
+        return made
+
+    def _create(self, ctx: Context, values: Values, batch: _Batch) -> Port:
         vouched = bool(values["device_id"]) and ctx.caller.is_among(Who.COMPUTE)
         is_member = not ctx.caller.is_among(Who.COMPUTE)
         if ctx.caller.role == COMPUTE:  # It may do on its hosts what a member of the project may.
@@ -193,7 +219,7 @@ class Ports(OwnedResource[Port]):
             ctx = ctx.acting_as(Caller("member", project_id))
         values = stamped(ctx, dhcp_fields.merged(None, values))
         wishes, mac = values.pop("fixed_ips", None), values.pop("mac_address")
-        network = NETWORKS.find_row(ctx, values["network_id"])
+        network = batch.network = batch.network or NETWORKS.find_row(ctx, values["network_id"])
         ctx.tally.owners[network.id] = network.project_id
         _check_device_owner(ctx, values["device_owner"])
         if is_member and network.external and not network.shared:
@@ -204,7 +230,8 @@ class Ports(OwnedResource[Port]):
         _check_use(ctx, network, wishes or (), chooses_mac=mac is not None)
         asked = values.pop("ip_allocation", None)
         port = Port(**values, vouched=vouched, mac_address=free_mac(ctx, network.id, mac))
-        port = _addressed(ctx, security.for_new(ctx, port, values, network), asked, wishes)
+        port = security.for_new(ctx, port, values, network, batch.default_groups)
+        port = _addressed(ctx, port, asked, wishes, batch)
         port = replace(port, dns_domain=dhcp_fields.domain_of(ctx, network.dns_domain))
         return bindings.store(ctx, None, port, allocation=asked or "immediate")
 
@@ -246,7 +273,9 @@ class Ports(OwnedResource[Port]):
         teardown.remove_port(ctx, record)
 
 
-def _addressed(ctx: Context, port: Port, asked: str | None, wishes: Sequence[Wish] | None) -> Port:
+def _addressed(
+    ctx: Context, port: Port, asked: str | None, wishes: Sequence[Wish] | None, batch: _Batch
+) -> Port:
     """A new port with its addresses, or with room kept for them."""
     if wishes is not None and asked and (asked == "immediate") != bool(wishes):
         raise InvalidInput.because(
@@ -257,9 +286,12 @@ def _addressed(ctx: Context, port: Port, asked: str | None, wishes: Sequence[Wis
     if asked == "none" or (wishes == () and not asked):
         return replace(port, ip_allocation="none")
     if asked != "deferred":
-        subnets = records.subnets_of(ctx.tx, port.network_id)
-        if not locality.is_routed(subnets):
-            return replace(port, fixed_ips=addressing.usual(ctx, port, subnets))
+        if batch.supply is None:
+            subnets = records.subnets_of(ctx.tx, port.network_id)
+            if not locality.is_routed(subnets):
+                batch.supply = addressing.Supply(ctx, subnets, batch.size)
+        if batch.supply:
+            return replace(port, fixed_ips=batch.supply.next_for(port))
         if asked and not port.host:
             raise InvalidInput.because(
                 "on this network an address depends on the host, so ip_allocation cannot be "

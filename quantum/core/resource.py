@@ -44,6 +44,9 @@ class Resource(Shape[R], ABC):
     def create(self, ctx: Context, values: Values) -> R:
         raise TypeError(f"{self.collection} cannot be created")
 
+    def create_all(self, ctx: Context, items: Sequence[Values]) -> list[R]:
+        return [self.create(ctx, values) for values in items]
+
     def update(self, ctx: Context, record: R, values: Values) -> R:
         raise TypeError(f"{self.collection} cannot be changed")
 

@@ -7,6 +7,7 @@ n" would miss some. So the numbers come from a one-row counter, as the last work
 import secrets
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import bindparam, delete, insert, select, text, update
 
 from quantum.db.tables import change_head, changes
@@ -27,9 +28,10 @@ _APPEND_AND_NOTIFY = text(f"""
     WITH head AS (UPDATE change_head SET seq = seq + :count RETURNING seq),
     added AS (
         INSERT INTO changes (seq, at, mark, request_id, {_COLUMNS})
-        SELECT head.seq - :count + number, :at, :mark, :request_id, {_COLUMNS}
-        FROM head, unnest({", ".join(f"CAST(:{name} AS text[])" for name in Entry._fields)})
-            WITH ORDINALITY AS entry ({_COLUMNS}, number))
+        SELECT head.seq - :count + number, :at, :mark, :request_id,
+            {", ".join(f"entry ->> {n}" for n in range(len(Entry._fields)))}
+        FROM head, jsonb_array_elements(CAST(:entries AS jsonb))
+            WITH ORDINALITY AS given (entry, number))
     SELECT pg_notify('{CHANNEL}', '')""")
 _AFTER = (
     select(changes)
@@ -72,9 +74,8 @@ def append(tx: Tx) -> None:
     count = len(tx.entries)
     stamp = {"at": tx.now, "mark": secrets.randbits(63), "request_id": tx.request_id}
     if tx.postgres:
-        columns = map(list, zip(*tx.entries, strict=True))
-        lists = dict(zip(Entry._fields, columns, strict=True))
-        tx.run(_APPEND_AND_NOTIFY, count=count, **stamp, **lists)
+        entries = msgspec.json.encode(tx.entries).decode()  # psycopg is slow to write arrays.
+        tx.run(_APPEND_AND_NOTIFY, count=count, **stamp, entries=entries)
     else:
         numbered = enumerate(tx.entries, tx.scalar(_ADVANCE, count=count) - count + 1)
         tx.run_many(_INSERT, [{"seq": n, **stamp, **e._asdict()} for n, e in numbered])

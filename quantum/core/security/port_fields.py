@@ -71,15 +71,22 @@ def without_security(port: Port) -> Port:
     return replace(port, port_security_enabled=False, security_groups=(), allowed_address_pairs=())
 
 
-def for_new(ctx: Context, port: Port, values: Values, network: AnyRow) -> Port:
-    """`port` has the `values` that the request gave. This checks them, and adds the rest."""
+def for_new(
+    ctx: Context, port: Port, values: Values, network: AnyRow, defaults: dict[str, str]
+) -> Port:
+    """`port` has the `values` that the request gave. This checks them, and adds the rest.
+
+    `defaults` gathers projects' default groups, for the request's later ports.
+    """
     if _is_a_service(port, values):
         return port
     port = replace(port, port_security_enabled=values.get(_SECURITY, network.port_security_enabled))
     blank = replace(without_security(port), port_security_enabled=True)
     port = _checked(ctx, blank, port, values, network)
     if port.port_security_enabled and _GROUPS not in values:
-        return replace(port, security_groups=(store.default_of(ctx, port.project_id),))
+        if port.project_id not in defaults:
+            defaults[port.project_id] = store.default_of(ctx, port.project_id)
+        return replace(port, security_groups=(defaults[port.project_id],))
     return port
 
 
