@@ -155,6 +155,8 @@ def freeze_server(format, scratch):
             role: {path: frozen.answer(cloud, path, tokens[role]) for path in paths}
             for role, paths in reads(cloud, more).items()
         }
+    # Upkeep would see to it, so it waits until the server has stopped. Its router has since gone.
+    cloud.sql(f"INSERT INTO backlog VALUES ('{uuid.uuid4()}', 'router', '{uuid.uuid4()}')")
     assert {status for status, _ in answers["admin"].values()} == {200}
     write(format / "api.json", {"tokens": tokens, "repeats": repeats, "answers": answers})
     shutil.rmtree(format / "server", ignore_errors=True)

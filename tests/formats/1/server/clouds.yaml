@@ -4,6 +4,6 @@ clouds:
   quantum:
     auth_type: v3token
     auth:
-      auth_url: "http://127.0.0.1:35093/identity/v3"
+      auth_url: "http://127.0.0.1:34055/identity/v3"
       domain_id: default
-      token: "qt_c00be34dd7be482b8c927393de9274cb_e1ed57b30bf0c1e37fbef184475f50641951dc598ce9ba00"
+      token: "qt_5011571200844c90a5f0feee252d27be_4a1c28a349cf4a3faa1f4e8fc79f6498f7ea325d61b063eb"
