@@ -5,12 +5,12 @@ import time
 
 import pytest
 from click.testing import CliRunner
-from sqlalchemy import event
 
 from quantum.cli.main import main
 from quantum.db.transaction import timestamp
 from tests.support.routing import SINGLE, new_floating, new_router, public
 from tests.support.servers import Cloud, addresses
+from tests.support.statements import statements
 from tests.support.waiting import wait_for
 
 DAY = 86400
@@ -152,19 +152,11 @@ def test_it_is_searched_by_time_and_forgotten_when_due(common):
 
 
 def test_making_a_port_writes_no_history(common):
-    network, statements = common.network("10.6.0.0/24"), []
-    engine = common._serving._server.config.app._app.service.database.engine
-
-    def note(connection, cursor, statement, *_):
-        statements.append(statement)
-
-    event.listen(engine, "before_cursor_execute", note)
-    try:
+    network = common.network("10.6.0.0/24")
+    with statements() as run:
         common.port(network)
-    finally:
-        event.remove(engine, "before_cursor_execute", note)
-    assert sum("INTO addresses" in each for each in statements) == 1
-    assert not [each for each in statements if "INTO tenures" in each or "UPDATE addresses" in each]
+    assert sum("INTO addresses" in each for each in run) == 1
+    assert not [each for each in run if "INTO tenures" in each or "UPDATE addresses" in each]
 
 
 def test_the_command(common):

@@ -2,10 +2,9 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
-from sqlalchemy import Engine, event
 
 from quantum.errors import (
     ApiError,
@@ -16,6 +15,7 @@ from quantum.errors import (
 )
 from tests.support.protocol import linux_host, orders, parked, report
 from tests.support.servers import addresses
+from tests.support.statements import statements
 from tests.support.waiting import wait_for
 
 
@@ -231,27 +231,16 @@ def test_the_counts_stay_exact_whatever_is_done(common, host):
     assert all(bind(common, port, "host1")["fixed_ips"] for port in waiting)
 
 
-@contextmanager
-def statements():
-    seen = []
-
-    def note(connection, cursor, statement, *more):
-        if any(word in statement for word in ("ports", "subnets", "networks", "free_ranges")):
-            seen.append(statement)
-
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
-        yield seen
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
+def of_addresses(statement):
+    return any(word in statement for word in ("ports", "subnets", "networks", "free_ranges"))
 
 
 def test_room_is_kept_without_counting_ports_or_addresses(common):
     network = common.network("10.0.0.0/8", "fd00:1::/64")
-    with statements() as ordinary:
+    with statements(of_addresses) as ordinary:
         common.port(network)
     assert sum("subnets.free" in each and "UPDATE" in each for each in ordinary) == 1
-    with statements() as late:
+    with statements(of_addresses) as late:
         deferred(common, network)
         common.port(network)
     assert not [each for each in late if "count(" in each or "FROM addresses" in each]

@@ -1,12 +1,9 @@
 """What hosts are told of groups, and what bindings say of filters."""
 
 import random
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
-from sqlalchemy import Engine, event
 
 from quantum.model.filters import Member
 from tests.support.protocol import linux_host, orders
@@ -20,26 +17,12 @@ from tests.support.routing import (
     standing,
 )
 from tests.support.servers import addresses
+from tests.support.statements import statements
 
 
 def let_in(api, group, remote):
     fields = {"security_group_id": group, "remote_group_id": remote}
     return api.create("security_group_rule", fields, direction="ingress")["id"]
-
-
-@contextmanager
-def statements():
-    seen = []
-
-    def note(connection, cursor, statement, *rest):
-        if threading.current_thread().name != "upkeep":
-            seen.append(statement)
-
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
-        yield seen
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
 
 
 def test_a_host_hears_only_of_the_groups_that_concern_it(cloud):

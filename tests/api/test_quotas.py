@@ -6,13 +6,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import Engine, event, make_url
+from sqlalchemy import make_url
 
 from quantum.config import Config
 from quantum.errors import ConfigError, OverQuota
 from quantum.model.quotas import QuotaSettings
 from tests.support.protocol import linux_host
 from tests.support.servers import Cloud
+from tests.support.statements import statements
 
 DEFAULTS = {
     "network": 100,
@@ -247,17 +248,9 @@ def test_no_limit_still_leaves_the_cap_on_rules(common, monkeypatch, limit):
 
 def statements_of(request):
     """Those that it runs, and none of the server's background work."""
-    seen = []
-
-    def note(connection, cursor, statement, *rest):
-        if threading.current_thread().name.startswith(("read", "write")):
-            seen.append(statement)
-
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
+    own = ("read", "write")
+    with statements(lambda _: threading.current_thread().name.startswith(own)) as seen:
         request()
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
     return [each for each in seen if each != "COMMIT"]
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 from msgspec.structs import replace
-from sqlalchemy import Engine, event
 
 from quantum.errors import HostUnavailable, RouterNotHostedByL3Agent
 from tests.support.protocol import report
@@ -20,6 +19,7 @@ from tests.support.routing import (
     standing,
 )
 from tests.support.servers import Cloud, addresses
+from tests.support.statements import statements
 from tests.support.waiting import wait_for
 
 
@@ -371,19 +371,10 @@ def test_only_a_routers_own_hosts_are_believed(cloud):
 
 
 def test_one_more_guest_costs_the_same_and_wakes_no_other_host(tmp_path):
-    statements = []
-
-    def count(*arguments):
-        statements.append(arguments[2])
-
     def cost(host):
-        statements.clear()
-        event.listen(Engine, "before_cursor_execute", count)
-        cloud.port(web, host)
-        event.remove(Engine, "before_cursor_execute", count)
-        return sum(
-            "router" in text or "floating" in text for text in statements if "changes" not in text
-        )
+        with statements(lambda text: "changes" not in text) as run:
+            cloud.port(web, host)
+        return sum("router" in text or "floating" in text for text in run)
 
     with Cloud(tmp_path) as cloud:
         hosts = [Pretender(cloud, f"host{n}") for n in range(6)]

@@ -10,12 +10,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from sqlalchemy import Engine, event
 
 from quantum import certificates
 from quantum.errors import OverQuota
 from tests.support.receivers import Receiver, no_content
 from tests.support.servers import Cloud, ServerProcess, call
+from tests.support.statements import statements
 from tests.support.waiting import wait_for
 
 ALLOW = "[webhooks]\nallowed_addresses = 127.0.0.1\n"
@@ -311,23 +311,16 @@ def test_tls_is_verified_and_the_operator_has_the_last_word(tmp_path, receiver):
 
 
 def test_others_changes_cost_a_subscription_no_writes(cloud, receiver):
-    hearing, mine, writes = receiver().listen(), cloud.client("mine"), []
+    hearing, mine = receiver().listen(), cloud.client("mine")
     mine.create("webhook", url=hearing.url)
 
-    def note(connection, cursor, statement, *more):
-        if statement.startswith("UPDATE webhooks"):
-            writes.append(statement)
-
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
+    with statements(lambda each: each.startswith("UPDATE webhooks")) as writes:
         network = cloud.network()
         for _ in range(10):
             ports = {"ports": [{"network_id": network["id"]}] * 60}
             cloud.api.request("POST", "/ports", ports, reply=object)
         wait_for(lambda: writes, "the idle position to be stored")
         assert len(writes) == 1
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
     cloud.restart()
     cloud.client("mine").create("network", name="n")
     assert hearing.until("network.created", "n") == [("network.created", "n")]
