@@ -16,6 +16,12 @@ from quantum.server.settings import read_settings
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class NoAnswer(click.ClickException):
+    """For a command that exits 1 when it finds a fault, so that a script can tell the two apart."""
+
+    exit_code = 2
+
+
 def server_options(command: F) -> F:
     """Adds `config` and `state_dir`."""
     path = click.Path(path_type=Path)

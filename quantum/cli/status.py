@@ -6,16 +6,12 @@ from pathlib import Path
 import click
 import msgspec
 
-from quantum.cli.options import connect, print_table, server_options
+from quantum.cli.options import NoAnswer, connect, print_table, server_options
 from quantum.errors import QuantumError
 from quantum.hints import one_line
 from quantum.model.overview import GuestPorts, HostHealth, Overview, RangeUsage, SubnetUsage
 
 _ROWS = 5
-
-
-class _NoAnswer(click.ClickException):
-    exit_code = 2  # So that a script never takes it for a cloud that needs attention.
 
 
 @click.command()
@@ -39,9 +35,9 @@ def status(project: str | None, as_json: bool, config: Path | None, state_dir: P
             _show(found, down["found"])
             click.echo(f"\nMore at {client.url}/status")
     except QuantumError as error:
-        raise _NoAnswer(str(error)) from error
+        raise NoAnswer(str(error)) from error
     except UnicodeError:
-        raise _NoAnswer("The project's name is not valid UTF-8. Correct it.") from None
+        raise NoAnswer("The project's name is not valid UTF-8. Correct it.") from None
     click.get_current_context().exit(1 if found.attention else 0)
 
 

@@ -106,7 +106,7 @@ def revoke(which: str, config: Path | None, state_dir: Path | None) -> None:
 @server_options
 def reset_admin(config: Path | None, state_dir: Path | None) -> None:
     """Replace a lost admin token, and print the new one. Run it where the state folder is."""
-    from quantum.server.assembly import reset_admin_token
+    from quantum.server.maintenance import reset_admin_token
 
     parsed = Config.read(config)
     click.echo(reset_admin_token(parsed, read_settings(parsed, state_dir)))

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from quantum.cli.options import connect, server_options
+from quantum.cli.options import NoAnswer, connect, server_options
 from quantum.errors import QuantumError
 from quantum.hints import one_line
 from quantum.model.diagnosis import DEFAULT_SECONDS, Diagnosis
@@ -22,10 +22,6 @@ _WORDS = {
     "not_checked": ("not checked", "yellow"),
 }
 _WIDEST = 100
-
-
-class _NoAnswer(click.ClickException):
-    exit_code = 2  # So that a script never takes it for a path that is blocked.
 
 
 @click.command()
@@ -75,9 +71,9 @@ def why(
             "POST", "/diagnoses", {"diagnosis": asked}, reply=dict[str, Diagnosis]
         )
     except QuantumError as error:
-        raise _NoAnswer(str(error)) from error
+        raise NoAnswer(str(error)) from error
     except UnicodeError:
-        raise _NoAnswer("A name is not valid UTF-8. Give the port's id.") from None
+        raise NoAnswer("A name is not valid UTF-8. Give the port's id.") from None
     found = reply["diagnosis"]
     if as_json:
         keys = {key: getattr(found, key) for key in ("reachable", "cause", "fix", "steps")}

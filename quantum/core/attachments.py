@@ -119,8 +119,8 @@ def plug(ctx: Context, socket: Socket, given: object) -> None:
         _INSERT, id=id, given=text, device=device or None, plugged_at=ctx.tx.seconds, **owner
     )
     ctx.tx.run(_TRIM, project=port.project_id, kept=KEPT_IDS)
-    reason = _WAITING if vouched else _NOT_WIRED
-    journal.change(ctx, port, replace(port, interface_id=id * vouched, status_reason=reason))
+    wired_as, reason = (id, _WAITING) if vouched else ("", _NOT_WIRED)
+    journal.change(ctx, port, replace(port, interface_id=wired_as, status_reason=reason))
     for host, stray in sightings[:1]:  # Its host would find the port only at its next heartbeat.
         adoption.adopt(ctx.acting_as(SERVER), host, [stray])
 

@@ -13,7 +13,6 @@ from quantum.core.context import Context
 from quantum.core.fields import Clause, Field, Values, constant
 from quantum.core.kinds import Boolean, Choice, Cidr, Integer, ListOf, Nullable, Uuid
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
-from quantum.core.resource import Resource
 from quantum.db import records, tables
 from quantum.db.transaction import Rows
 from quantum.errors import (
@@ -147,7 +146,6 @@ class SubnetPools(OwnedResource[SubnetPool]):
 
 
 SUBNETPOOLS = SubnetPools()
-RESOURCES: tuple[Resource[Any], ...] = (SUBNETPOOLS,)
 
 
 def default_for(ctx: Context, ip_version: int) -> str:

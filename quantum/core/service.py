@@ -7,18 +7,21 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
-from quantum.core import followers, listeners, outages, pools, quotas, routing, tokens
+from quantum.core import followers, listeners, outages, quotas, tokens
 from quantum.core.access import MONITOR, SERVER, Caller
 from quantum.core.agents import AGENTS
 from quantum.core.context import Context, Setup
 from quantum.core.network_segments import SEGMENTS
 from quantum.core.networks import NETWORKS
+from quantum.core.pools import SUBNETPOOLS
 from quantum.core.ports import PORTS
 from quantum.core.resource import Resource
-from quantum.core.security import resources as security
+from quantum.core.routing.floating import FLOATING_IPS
+from quantum.core.routing.routers import ROUTERS
+from quantum.core.security.resources import GROUPS, RULES
 from quantum.core.subnets import SUBNETS
 from quantum.core.vifs import VIFS
-from quantum.core.webhooks import subscriptions
+from quantum.core.webhooks.subscriptions import WEBHOOKS
 from quantum.db import migrate
 from quantum.db.database import Database
 from quantum.db.feed import Feed
@@ -34,10 +37,12 @@ RESOURCES: tuple[Resource[Any], ...] = (
     SEGMENTS,
     SUBNETS,
     PORTS,
-    *pools.RESOURCES,
-    *routing.RESOURCES,
-    *security.RESOURCES,
-    *subscriptions.RESOURCES,
+    SUBNETPOOLS,
+    ROUTERS,
+    FLOATING_IPS,
+    GROUPS,
+    RULES,
+    WEBHOOKS,
     AGENTS,
     VIFS,
     tokens.TOKENS,

@@ -178,16 +178,17 @@ def plug(ctx: Context, bodies: Sequence[Any]) -> tuple[list[str], list[str]]:
     return ids, [id for id in ids if id not in known or known[id].state != PLUGGED]
 
 
-def unplug(ctx: Context, ids: Sequence[str], *, again: bool) -> None:
+def unplug(ctx: Context, ids: Sequence[str], *, undoing: bool) -> None:
     """Order each NIC's removal. Its port stays until the agent confirms that.
 
-    With `again`, a removal that is under way gets a new order, which the agent tries at once.
+    `undoing` takes back a plug that failed, with the keys and user data that it brought.
+    Otherwise a removal that is under way gets a new order, which the agent tries at once.
     """
     _lock(ctx, ids, [])
     for row in rows_of(ctx, ids).values():
-        if row.state == FAILED or (row.state == UNPLUGGING and not again):
+        if row.state == FAILED or (row.state == UNPLUGGING and undoing):
             continue
-        if not again:
+        if undoing:
             seeds.withdraw(ctx, row)
         port = records.ports_by_id(ctx.tx, [row.port_id])[row.port_id]
         try:
@@ -196,7 +197,7 @@ def unplug(ctx: Context, ids: Sequence[str], *, again: bool) -> None:
             _remove(ctx, row)
             continue
         bound = bindings.of_port(ctx, port.id)
-        if again and (others := sorted(bound.keys() - {row.host})):
+        if not undoing and (others := sorted(bound.keys() - {row.host})):
             raise PortInUse(
                 f"Port {port.id} is also bound on {others[0]}, so its guest may be on either "
                 "host. Finish the move, and delete the binding that is not in use."
@@ -309,6 +310,7 @@ def _host(ctx: Context, name: str) -> Host:
 
 
 def _make_port(ctx: Context, values: Values, host: Host) -> tuple[Port, Values]:
+    """A new port. It has nothing to put back, which marks it to be deleted with the NIC."""
     named = values.get("network_id")
     network = NETWORKS.find(ctx, named) if named else _chosen(ctx, values, host)
     # A chosen network may be a shared one of another project's.
@@ -330,6 +332,7 @@ def _chosen(ctx: Context, values: Values, host: Host) -> Network:
 
 
 def _take_port(ctx: Context, values: Values) -> tuple[Port, Values]:
+    """A port that exists, bound for this NIC, and the fields to put back when the NIC goes."""
     port, instance = PORTS.find(ctx, values["port_id"]), values["instance"]
     for key in ("network_id", "project_id"):
         if values.get(key, getattr(port, key)) != getattr(port, key):
@@ -340,10 +343,8 @@ def _take_port(ctx: Context, values: Values) -> tuple[Port, Values]:
         )
     if row := orders.of_port(ctx, port.id):
         raise PortInUse(f"Port {port.id} is a NIC of {row.instance} already, by VIF {row.id}.")
-    if {port.host, *bindings.of_port(ctx, port.id)} - {
-        "",
-        values["host"],
-    } or port.device_id not in ("", instance):
+    other_hosts = {port.host, *bindings.of_port(ctx, port.id)} - {"", values["host"]}
+    if other_hosts or port.device_id not in ("", instance):
         raise PortInUse(
             f"Port {port.id} is another host's or another instance's. "
             "Clear its binding:host_id and device_id, or use another port."

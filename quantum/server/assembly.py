@@ -1,7 +1,7 @@
 """From a config to a running core with its WSGI app."""
 
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from quantum.core.upkeep import Upkeep
 from quantum.core.webhooks import progress
 from quantum.core.webhooks.dispatch import Dispatcher
 from quantum.core.webhooks.settings import WebhookSettings
-from quantum.db import engines, migrate
+from quantum.db import engines
 from quantum.db.database import Database
 from quantum.db.trouble import trouble_of
 from quantum.errors import ConfigError, HTTPUnauthorized, LoadError, ServiceUnavailable
@@ -100,35 +100,20 @@ class Assembly:
             yield Dispatcher(service, partial(HttpCourier, self._webhooks, tls))
 
 
-def reset_admin_token(config: Config, settings: ServerSettings) -> str:
-    """Replace the state folder's admin token, whether or not the server is running."""
-    folder, url = settings.folder, database_url(config, settings)
-    if settings.database is None and not folder.database.exists():
-        raise ConfigError(
-            f"There is no database in {folder.path}. Give the server's --state-dir, and its "
-            "--config if it has one."
-        )
-    database = Database(url)
+def classes(config: Config, key: str, names: Iterable[str], contract: type) -> dict[str, Any]:
+    """Those that `[server] plugins` or `listeners` names, in any case, by their own spelling."""
+    group = f"quantum.{key}"
+    installed = {name.lower(): name for name in loader.installed(group)}
+    spelt = (installed.get(name.lower(), name) for name in names)
     try:
-        with explained(database):
-            database.write(lambda tx: migrate.upgrade(tx, {}))
-            folder.make()
-            return _new_admin_token(database, settings)
-    finally:
-        database.close()
+        return {name: loader.load(group, name, contract) for name in spelt}
+    except LoadError as error:
+        raise config.error("server", key, str(error)) from None
 
 
 def _load(config: Config, key: str, names: Sequence[str], contract: type) -> dict[str, Any]:
-    group = f"quantum.{key}"
-    installed = {name.lower(): name for name in loader.installed(group)}
-    loaded = {}
-    for name in (installed.get(name.lower(), name) for name in names):
-        try:
-            kind = loader.load(group, name, contract)
-        except LoadError as error:
-            raise config.error("server", key, str(error)) from None
-        loaded[name] = kind(config.section(name, kind.Settings))
-    return loaded
+    kinds = classes(config, key, names, contract)
+    return {name: kind(config.section(name, kind.Settings)) for name, kind in kinds.items()}
 
 
 def _quotas(config: Config, first: Plugin) -> QuotaSettings:
@@ -192,10 +177,10 @@ def _ensure_admin_token(database: Database, settings: ServerSettings) -> None:
     try:
         database.read(lambda tx: tokens.authenticate(tx, settings.folder.admin_token()))
     except HTTPUnauthorized:
-        _new_admin_token(database, settings)
+        new_admin_token(database, settings)
 
 
-def _new_admin_token(database: Database, settings: ServerSettings) -> str:
+def new_admin_token(database: Database, settings: ServerSettings) -> str:
     folder = settings.folder
     name, old = folder.name, folder.admin_token()
     token = database.write(lambda tx: tokens.replace_admin(tx, name, old))

@@ -1,4 +1,4 @@
-"""What `quantum db` does: it works on the server's database, whether or not a server is running."""
+"""Work on the server's database from the command line, whether or not a server is running."""
 
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
@@ -12,9 +12,9 @@ from quantum.config import Config
 from quantum.db import backups, engines, migrate, transfer
 from quantum.db.database import Database
 from quantum.db.transaction import Tx
-from quantum.errors import ConfigError, LoadError
+from quantum.errors import ConfigError
 from quantum.plugin import Plugin
-from quantum.server.assembly import database_url, explained
+from quantum.server.assembly import classes, database_url, explained, new_admin_token
 from quantum.server.settings import ServerSettings
 
 _VERSIONS = "alembic_version"
@@ -67,6 +67,20 @@ def copy(config: Config, settings: ServerSettings, target: str) -> int:
         return transfer.copy(Path(str(source.database)), database, partial(_migrations, config, ()))
 
 
+def reset_admin_token(config: Config, settings: ServerSettings) -> str:
+    """Replace the state folder's admin token."""
+    folder, url = settings.folder, database_url(config, settings)
+    if settings.database is None and not folder.database.exists():
+        raise ConfigError(
+            f"There is no database in {folder.path}. Give the server's --state-dir, and its "
+            "--config if it has one."
+        )
+    with _opened(url) as database:
+        database.write(lambda tx: migrate.upgrade(tx, {}))
+        folder.make()
+        return new_admin_token(database, settings)
+
+
 def _existing(config: Config, settings: ServerSettings) -> URL:
     """A mistyped folder must not get a new, empty database."""
     url = database_url(config, settings)
@@ -91,13 +105,8 @@ def _migrations(
     config: Config, enabled: Collection[str], tables: Collection[str]
 ) -> dict[str, Path]:
     """Those of the enabled plugins, and of the installed ones that once were."""
-    installed = {name.lower(): name for name in loader.installed(loader.PLUGINS)}
-    names = [installed.get(name.lower(), name) for name in enabled]
-    names += [name for name in installed.values() if f"{_VERSIONS}_{name}" in tables]
-    try:
-        plugins = {name: loader.load(loader.PLUGINS, name, Plugin) for name in names}
-    except LoadError as error:
-        raise config.error("server", "plugins", str(error)) from None
+    former = [name for name in loader.installed(loader.PLUGINS) if f"{_VERSIONS}_{name}" in tables]
+    plugins = classes(config, "plugins", [*enabled, *former], Plugin)
     return {name: plugin.migrations for name, plugin in plugins.items() if plugin.migrations}
 
 

@@ -74,9 +74,8 @@ class ServerSettings(Settings, frozen=True):
         if not self.plugins:
             raise ValueError("plugins is empty. `quantum plugins` lists those that you can enable")
         for names in (self.plugins, self.listeners):
-            if twice := [
-                name for name in map(str.lower, names) if [*map(str.lower, names)].count(name) > 1
-            ]:
+            lowered = [name.lower() for name in names]
+            if twice := [name for name in lowered if lowered.count(name) > 1]:
                 raise ValueError(f"'{twice[0]}' is enabled twice. Name it once")
         if (self.tls_certificate is None) != (self.tls_key is None):
             raise ValueError("tls_certificate and tls_key go together. Set both, or neither")

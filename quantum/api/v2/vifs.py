@@ -94,7 +94,7 @@ class _Plugging:
         step = exchange.read(lambda ctx: self._look(ctx, exchange))
         if not isinstance(step, ApiError):
             return step
-        exchange.write(lambda ctx: vifs.unplug(ctx, self.unfinished, again=False))
+        exchange.write(lambda ctx: vifs.unplug(ctx, self.unfinished, undoing=True))
         return replace(self, failure=step)(exchange)
 
     def _look(self, ctx: Context, exchange: Exchange) -> Reply | Wait | ApiError:
@@ -127,7 +127,7 @@ def _unplug(exchange: Exchange) -> Reply | Wait:
 
     def work(ctx: Context) -> float:
         crud.show(ctx, VIFS, id)
-        vifs.unplug(ctx, [id], again=True)
+        vifs.unplug(ctx, [id], undoing=False)
         return exchange.seconds("timeout", TIMEOUT_SECONDS)
 
     def look(ctx: Context, exchange: Exchange) -> Reply | Wait:

@@ -5,14 +5,7 @@ router on a host or takes it off holds all of its networks. A router's own lock 
 and its floating IPs.
 """
 
-from typing import Any
-
-from quantum.core.resource import Resource
-from quantum.core.routing.floating import FLOATING_IPS
 from quantum.core.routing.follower import follow
 from quantum.core.routing.hoststate import diversions, observe, on_host
-from quantum.core.routing.routers import ROUTERS
 
-__all__ = ["RESOURCES", "diversions", "follow", "observe", "on_host"]
-
-RESOURCES: tuple[Resource[Any], ...] = (ROUTERS, FLOATING_IPS)
+__all__ = ["diversions", "follow", "observe", "on_host"]

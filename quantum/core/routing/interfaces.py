@@ -242,9 +242,8 @@ def _adopt(ctx: Context, wired: Wiring, port_id: str) -> tuple[Port, Sequence[Su
         )
     subnets = [_usable(ctx, wired, id) for id in subnet_ids]
     owner = {"device_owner": claims.INTERFACE, "device_id": wired.router.id, "vouched": False}
-    return claims.add(
-        ctx, replace(port, **owner, status_reason=status.NOT_PLACED), old=port
-    ), subnets
+    taken = replace(port, **owner, status_reason=status.NOT_PLACED)
+    return claims.add(ctx, taken, old=port), subnets
 
 
 def _answer(router: Router, port: Port, subnet_ids: Sequence[str]) -> dict[str, Any]:

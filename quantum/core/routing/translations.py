@@ -23,7 +23,7 @@ _NO_HOST = (
     "Its port is on no Linux host, and no network host can serve it. Bind the port, or have an "
     "admin set [agent] network_host on a host."
 )
-_VIRTUAL = (
+VIRTUAL = (
     "Its address is an allowed pair of guests on other hosts, whose replies a distributed router "
     "cannot translate. Use a router that is not distributed."
 )
@@ -167,7 +167,7 @@ def _store(ctx: Context, wired: Wiring, pairs: Sequence[Pair]) -> None:
         works = stays and any(new.id in home.working and not home.lost for home in holders)
         reason = "" if works and router.admin_state_up else _why_not(wired, its, holders)
         if router.distributed and not guest_host and _is_held_elsewhere(ctx, new):
-            reason = _VIRTUAL
+            reason = VIRTUAL
         _write(ctx, old, replace(new, status="DOWN" if reason else "ACTIVE", status_reason=reason))
     _retell(ctx, moved)
 

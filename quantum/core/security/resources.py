@@ -13,7 +13,6 @@ from quantum.core.context import Context
 from quantum.core.fields import Clause, Field, Values
 from quantum.core.kinds import Boolean, Choice, Dictionary, Kind, ListOf, Nullable, Text
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, owned_filters, stamped
-from quantum.core.resource import Resource
 from quantum.core.security import store
 from quantum.core.security.meanings import Ethertype, PortNumber, Prefix, Protocol
 from quantum.db import records
@@ -184,4 +183,3 @@ def _check_name(name: str) -> None:
 
 
 GROUPS = Groups()
-RESOURCES: tuple[Resource[Any], ...] = (GROUPS, RULES)

@@ -16,7 +16,6 @@ from quantum.core.context import Context
 from quantum.core.fields import Field, Values
 from quantum.core.kinds import Choice, Integer, Kind, ListOf, Nullable, Schema, Text, Time
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
-from quantum.core.resource import Resource
 from quantum.db import changelog, records
 from quantum.db.tables.webhooks import webhooks
 from quantum.db.transaction import Entry, Rows, timestamp
@@ -171,7 +170,6 @@ class Webhooks(OwnedResource[Webhook]):
 
 
 WEBHOOKS = Webhooks()
-RESOURCES: tuple[Resource[Any], ...] = (WEBHOOKS,)
 
 
 def resume(ctx: Context, id: str) -> Webhook:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from quantum.core.routing import standing
+from quantum.core.routing import standing, translations
 from quantum.core.why import hosts
 from quantum.core.why.case import Case, Gateway, Guest, called, within
 from quantum.core.why.evidence import Evidence
@@ -202,7 +202,7 @@ def translation(evidence: Evidence, gateway: Gateway, host: str, floating: Float
     seen = answer.routers.get(gateway.router.id) if (answer := evidence.of(host)) else None
     if floating.host not in ("", host):
         seen = None
-    if floating.status != "ACTIVE" and "allowed pair" in floating.status_reason:
+    if floating.status_reason == translations.VIRTUAL:
         cause, mend = split(floating.status_reason)
         return failed("floating", f"{what}: {cause}", advice=mend, owner=floating.project_id)
     if not (seen and seen.state == "active"):

@@ -71,9 +71,8 @@ class XenApiDriver(RemoteDriver):
     def unplug(self, vif: Vif, instance: str) -> None:
         def attempt(pool: Pool, undo: ExitStack) -> None:
             renamed = (other for other in pool.guests if nics.ours(pool, vif, other))
-            if (guest := pool.guest(instance) or next(renamed, None)) and nics.ours(
-                pool, vif, guest
-            ):
+            guest = pool.guest(instance) or next(renamed, None)
+            if guest and nics.ours(pool, vif, guest):
                 if vif.host:
                     nics.check_host(pool, guest, pool.host(vif.host))
                 nics.remove(session, vif, guest)
