@@ -1,15 +1,25 @@
-"""The README's walk-through, as it is written: from a new project to an ssh login from outside."""
+"""The README's commands, as they are written."""
 
 import re
+import shlex
+import socket
+import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from quantum.lab.cloud import Lab
+from quantum.lab.places import Place
 from tests.lab.users import User
+from tests.support.labs import PATIENCE
+from tests.support.servers import environment
+from tests.support.waiting import wait_for
 
-README = Path(__file__).parents[2] / "README.md"
+CHECKOUT = Path(__file__).parents[2]
+BLOCKS = re.findall(r"```\w*\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
+MAKE, WALK, WHY, SERVER, CLIENT = BLOCKS  # A new block needs a test.
 
 
 @pytest.fixture
@@ -33,13 +43,14 @@ def user(tmp_path, lab_options):
     ],
 )
 def test_a_new_project_boots_a_guest_and_logs_in_from_outside(user, tmp_path, plugin, network):
-    blocks = re.findall(r"```sh\n(.*?)```", README.read_text(), re.DOTALL)
-    (script,) = (block for block in blocks if "lab up\n" in block)
-    assert "--network" not in script
-    script = script.replace("lab up\n", f"lab up --plugin {plugin} {' '.join(user.options)}\n")
+    assert "--network" not in WALK
+    script = WALK.replace("lab up\n", f"lab up --plugin {plugin} {' '.join(user.options)}\n")
     walk, ending = script.split("lab down")
-    printed = user.shell(walk, cwd=tmp_path, input="")
-    assert " 0% packet loss" in printed
+    define, (closed, allow, login) = walk.splitlines()[0], walk.partition("lab allow")
+    assert " 0% packet loss" in user.shell(closed, cwd=tmp_path, input="")
+    if plugin == "basic_vlan":
+        ask_why(user, define, tmp_path)
+    printed = user.shell(f"{define}\n{allow}{login}", cwd=tmp_path, input="")
     assert printed.splitlines()[-1] == "web"
 
     lab = Lab.find(user.folder)
@@ -52,5 +63,42 @@ def test_a_new_project_boots_a_guest_and_logs_in_from_outside(user, tmp_path, pl
     refused = lab.outside.run(*keyless, f"root@{floating['floating_ip_address']}", check=False)
     assert "Permission denied (publickey)" in refused.stderr
 
-    user.shell(f"{walk.splitlines()[0]}\nlab down{ending}", cwd=tmp_path)
+    user.shell(f"{define}\nlab down{ending}", cwd=tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == [".venv", "sudo"]
+
+
+def ask_why(user, define, folder):
+    commands = "\n".join(re.findall(r"(?m)^\$ (.*)", WHY))
+    (cause,) = re.findall(r"(?m)^Cause: .*", WHY)
+    script = f"{define}\nlab expose web\n{commands} || [ $? = 1 ]"
+    # A busy host may not answer in time, and that is then the cause.
+    wait_for(lambda: cause in user.shell(script, cwd=folder), cause, PATIENCE)
+
+
+def test_its_make_targets_are_there():
+    """test_demo.py runs the demo, and `make test` is what runs this."""
+    for line in MAKE.splitlines():
+        words = shlex.split(line, comments=True)
+        assert re.search(rf"(?m)^{words[1]}:", (CHECKOUT / "Makefile").read_text()), line
+
+
+def test_a_server_runs_with_no_config(tmp_path):
+    """tests/install has the real pip install. Namespaces keep the usual port free."""
+    make, install, serve = SERVER.splitlines()
+    assert install == "pip install . python-openstackclient"
+    (tmp_path / "quantum-env").symlink_to(sys.prefix)
+    activate = make.removeprefix("python3 -m venv ~/quantum-env && ")
+    env = environment(HOME=tmp_path, XDG_STATE_HOME="", no_proxy="*")
+    options = {"env": env, "stdout": subprocess.PIPE, "text": True}
+    machine = Place(tmp_path / "machine", None)
+    with ExitStack() as stack:
+        lifeline, _ = (stack.enter_context(end) for end in socket.socketpair())
+        machine.open(lifeline.fileno())
+        stack.callback(machine.close)
+        server = machine.popen("bash", "-ec", f"{activate}\n{serve}", **options)
+        assert "127.0.0.1:9696" in stack.enter_context(server.stdout).readline()
+        client = machine.popen("bash", "-ec", CLIENT, **options)
+        shown = client.communicate()[0].rpartition("-+\n")[2]
+    assert client.returncode == 0
+    assert "DOWN" in shown
+    assert "compute1" in shown
