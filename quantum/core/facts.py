@@ -27,7 +27,7 @@ class Move(NamedTuple):
 
 
 class HostChanged(NamedTuple):
-    """A host registered anew, was disabled, enabled or evicted, or as a network host was lost or
+    """A host registered anew, was enabled or evicted, or as a network host was lost or
     came back."""
 
     host: str

@@ -93,7 +93,7 @@ class Segments(Resource[NetworkSegment]):
         if reason := _use_of(ctx, network, record.id):
             raise SegmentInUse(f"Segment '{record.id}' cannot be deleted: {reason}.")
         for port_id, host in ctx.tx.all(_BOUND, id=record.id):  # DHCP finds another segment.
-            presence.detach(ctx, records.ports_by_id(ctx.tx, [port_id])[port_id], host)
+            presence.detach(ctx, records.port(ctx.tx, port_id), host)
         ctx.tx.run(_UPDATE, key=record.id, retired=True)
         segments.free_uncarried(ctx, network.id)
         _announce(ctx, network)

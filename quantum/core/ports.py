@@ -1,7 +1,6 @@
 """Ports."""
 
 import dataclasses
-import secrets
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -37,6 +36,7 @@ from quantum.core.kinds import (
     Text,
     Uuid,
 )
+from quantum.core.macs import free_mac
 from quantum.core.networks import NETWORKS
 from quantum.core.owned import OWNED_FIELDS, OwnedResource, editable, owned_filters, stamped
 from quantum.core.security import port_fields as security
@@ -46,16 +46,13 @@ from quantum.db.transaction import AnyRow, Rows
 from quantum.errors import (
     HTTPBadRequest,
     InvalidInput,
-    MacAddressInUse,
     PolicyNotAuthorized,
     PortBound,
     PortNotFound,
-    ServiceUnavailable,
 )
 from quantum.hints import shown
 from quantum.model import Port
 
-MAC_PREFIX = "fa:16:3e"
 OWN_DEVICES = "compute:quantum"
 """The `device_owner` of the ports that Quantum plugs itself."""
 MAX_ADDRESSES = 64
@@ -64,8 +61,6 @@ MAX_ADDRESSES_IN_BULK = 4000
 _table, _addresses = tables.ports, tables.addresses
 _WISH = Object(Wish, {"subnet_id": Uuid(), "ip_address": Ip()}, all_required=False)
 _PLACE_OF = select(_table.c.network_id, _table.c.host).where(_table.c.id == bindparam("id"))
-_WITH_MAC = select(_table.c.id).where(_table.c.mac_address == bindparam("mac")).limit(1)
-_WITH_MAC_ON = _WITH_MAC.where(_table.c.network_id == bindparam("network_id"))
 
 
 def _by_address(ctx: Context, texts: Sequence[str]) -> Clause:
@@ -345,22 +340,6 @@ def _check_use(ctx: Context, network: AnyRow, wishes: Sequence[Wish], chooses_ma
         ctx.caller.require_owner(network.project_id, f"choose a port's {what} on this network")
     for subnet_id in {wish.subnet_id for wish in wishes if wish.subnet_id}:
         SUBNETS.find_row(ctx, subnet_id)  # A hidden one must look like a missing one.
-
-
-def free_mac(ctx: Context, network_id: str, wanted: str | None) -> str:
-    """A chosen MAC must be new to its network. One of ours is new to all of them."""
-    if wanted is not None:
-        if ctx.tx.first(_WITH_MAC_ON, mac=wanted, network_id=network_id):
-            raise MacAddressInUse(
-                f"Unable to complete operation for network {network_id}. The mac address {wanted} "
-                "is in use. Choose another mac_address, or leave it out."
-            )
-        return wanted
-    for _ in range(32):
-        mac = f"{MAC_PREFIX}:{secrets.token_bytes(3).hex(':')}"
-        if not ctx.tx.first(_WITH_MAC, mac=mac):
-            return mac
-    raise ServiceUnavailable("Unable to generate an unused MAC. Give a mac_address.")
 
 
 PORTS = Ports()

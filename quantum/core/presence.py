@@ -12,8 +12,8 @@ from sqlalchemy import bindparam, select, update
 
 from quantum.core import bindings, journal, status
 from quantum.core.context import Context
+from quantum.core.macs import free_mac
 from quantum.core.owned import stamped
-from quantum.core.ports import free_mac
 from quantum.db import records, tables
 from quantum.db.transaction import AnyRow
 from quantum.model import Port
@@ -77,4 +77,4 @@ def hosts_of(ctx: Context, port_id: str) -> Mapping[str, bool]:
 
 
 def _refresh(ctx: Context, port_id: str) -> None:
-    status.refresh_service(ctx, records.ports_by_id(ctx.tx, [port_id])[port_id])
+    status.refresh_service(ctx, records.port(ctx.tx, port_id))

@@ -190,7 +190,7 @@ def unplug(ctx: Context, ids: Sequence[str], *, undoing: bool) -> None:
             continue
         if undoing:
             seeds.withdraw(ctx, row)
-        port = records.ports_by_id(ctx.tx, [row.port_id])[row.port_id]
+        port = records.port(ctx.tx, row.port_id)
         try:
             bindings.agent_of(ctx, row.host)
         except BindingFailed:  # Its host was evicted, or has never been.
@@ -236,7 +236,7 @@ def take_outcomes(ctx: Context, host: str, outcomes: Sequence[Outcome]) -> None:
                 nic_description=outcome.description[:_MAX_DESCRIPTION].replace("\0", ""),
                 device=status.plain(outcome.device) or row.device,
             )
-            orders.advance(ctx, records.ports_by_id(ctx.tx, [row.port_id])[row.port_id])
+            orders.advance(ctx, records.port(ctx.tx, row.port_id))
 
 
 def abandon(ctx: Context, host: str) -> None:
@@ -359,7 +359,7 @@ def _differ_in_groups(port: Port, values: Values) -> bool:
 
 
 def _check_repeat(ctx: Context, row: AnyRow, values: Values) -> None:
-    if _differ_in_groups(records.ports_by_id(ctx.tx, [row.port_id])[row.port_id], values):
+    if _differ_in_groups(records.port(ctx.tx, row.port_id), values):
         raise VifExists(f"VIF {row.id} exists, with other security_groups. Choose another id.")
     stored = (key for key in values if key != "security_groups")
     if different := [key for key in stored if getattr(row, key) != values[key]]:
@@ -378,7 +378,7 @@ def _remove(ctx: Context, row: AnyRow, failure: str | None = None) -> None:
         seeds.hand_on(ctx, row)
         ctx.tx.run(_DELETE, id=row.id)
         journal.tell_host(ctx, row.host, row.network_id, row.port_id)
-    port = records.ports_by_id(ctx.tx, [row.port_id])[row.port_id]
+    port = records.port(ctx.tx, row.port_id)
     if row.restore:
         before = replace(port, **row.restore | {"host": row.restore["host"] and port.host})
         bindings.store(ctx, port, before)

@@ -106,6 +106,11 @@ def ports_by_id(tx: Tx, ids: Iterable[str]) -> dict[str, Port]:
     return {found.id: found for found in as_ports(tx, tx.all_among(_BY_ID[Port], ids))}
 
 
+def port(tx: Tx, id: str) -> Port:
+    """A port that is known to exist."""
+    return ports_by_id(tx, [id])[id]
+
+
 def network(tx: Tx, id: str) -> Network:
     """A network that is known to exist."""
     return as_networks(tx, tx.all_among(_BY_ID[Network], [id]))[0]

@@ -80,7 +80,7 @@ def _needs(ctx: Context, wired: Wiring) -> list[tuple[Port, Network]]:
     segments = {each.port_id: each.segment_id for each in wired.interfaces}
     needs = [(port, segments[id]) for id, port in records.ports_by_id(ctx.tx, segments).items()]
     if port_id := wired.router.gateway_port_id:
-        own = claims.port(ctx, port_id)
+        own = records.port(ctx.tx, port_id)
         needs.append((own, external.segment_of(ctx, own)))
     elif network_id := wired.router.external_network_id:
         needs.append((external.new_port(ctx, network_id, claims.EDGE, ""), None))

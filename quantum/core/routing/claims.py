@@ -41,13 +41,9 @@ def of_port(ctx: Context, port_id: str) -> Claim | None:
     return next(iter(records.convert(ctx.tx.all(_OF_PORT, id=port_id), Claim)), None)
 
 
-def port(ctx: Context, id: str) -> Port:
-    return records.ports_by_id(ctx.tx, [id])[id]
-
-
 def edge(ctx: Context, network_id: str, host: str) -> Port | None:
     id = ctx.tx.scalar(_EDGE, network_id=network_id, host=host)
-    return port(ctx, id) if id else None
+    return records.port(ctx.tx, id) if id else None
 
 
 def add(ctx: Context, new: Port, *, old: Port | None = None, edge_of: str | None = None) -> Port:
@@ -68,4 +64,4 @@ def forget(ctx: Context, port_id: str) -> None:
 
 def remove(ctx: Context, port_id: str) -> None:
     forget(ctx, port_id)
-    teardown.remove_port(ctx, port(ctx, port_id))
+    teardown.remove_port(ctx, records.port(ctx.tx, port_id))

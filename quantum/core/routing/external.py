@@ -37,7 +37,7 @@ def check_not_upstream(ctx: Context, network_id: str, addresses: Sequence[str | 
 def with_own_port(ctx: Context, router: Router, wishes: Sequence[Wish]) -> Router:
     """Make, keep or remove the router's own port, as its mode and external network require."""
     network_id = None if router.distributed else router.external_network_id
-    old = claims.port(ctx, router.gateway_port_id) if router.gateway_port_id else None
+    old = records.port(ctx.tx, router.gateway_port_id) if router.gateway_port_id else None
     if old and old.network_id != network_id:
         claims.remove(ctx, old.id)
         old = None
@@ -102,7 +102,7 @@ def let_go(ctx: Context, port_id: str, host: str) -> None:
     """A router has stopped using this port on the host."""
     claim = claims.of_port(ctx, port_id)
     if claim and claim.device_owner == claims.GATEWAY:
-        presence.detach(ctx, claims.port(ctx, port_id), host)
+        presence.detach(ctx, records.port(ctx.tx, port_id), host)
     elif claim and not ctx.tx.first(_ANY_USER, port_id=port_id):
         claims.remove(ctx, port_id)
 

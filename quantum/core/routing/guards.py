@@ -81,7 +81,7 @@ def subnets_changed(ctx: Context, network_id: str, added: Collection[Subnet]) ->
     for wired in wiring.take(ctx, ids).values() if ids else ():
         router = wired.router
         if router.gateway_port_id:
-            old = claims.port(ctx, router.gateway_port_id)
+            old = records.port(ctx.tx, router.gateway_port_id)
             held = {6 if ":" in fixed.ip_address else 4 for fixed in old.fixed_ips}
             segment_id = external.segment_of(ctx, old)
             usable = [s for s in added if s.ip_version not in held]

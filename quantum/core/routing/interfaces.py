@@ -18,7 +18,7 @@ from quantum.core.routing.checks import bad
 from quantum.core.routing.routers import ROUTERS
 from quantum.core.routing.wiring import Interface, Wiring
 from quantum.core.subnets import HOST_ROUTE, SUBNETS
-from quantum.db import tables
+from quantum.db import records, tables
 from quantum.db.tables.pools import subnetpools
 from quantum.db.tables.routing import router_interfaces
 from quantum.errors import (
@@ -100,7 +100,7 @@ def remove(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
             )
     subnet_ids = [each.subnet_id for each in leaving]
     ctx.tx.run_many(_DELETE, [{"router_id": router_id, "subnet_id": id} for id in subnet_ids])
-    port = claims.port(ctx, leaving[0].port_id)
+    port = records.port(ctx.tx, leaving[0].port_id)
     if kept := tuple(fixed for fixed in port.fixed_ips if fixed.subnet_id not in subnet_ids):
         addressing.release(ctx, replace(port, fixed_ips=tuple({*port.fixed_ips} - {*kept})))
         claims.change(ctx, port, replace(port, fixed_ips=kept))

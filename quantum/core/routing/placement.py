@@ -7,9 +7,10 @@ from sqlalchemy import bindparam, or_, select, union, update
 
 from quantum.core import presence, status
 from quantum.core.context import Context
-from quantum.core.routing import choice, claims, external, homes, standing, translations, wiring
+from quantum.core.routing import choice, external, homes, standing, translations, wiring
 from quantum.core.routing.homes import Home
 from quantum.core.routing.wiring import Wiring
+from quantum.db import records
 from quantum.db.tables import agents, bindings, segments, subnets
 from quantum.db.tables.routing import router_hosts, router_interfaces, routers
 from quantum.errors import BindingFailed
@@ -125,7 +126,7 @@ def _settle(
 def _leave(ctx: Context, wired: Wiring, home: Home) -> None:
     homes.remove(ctx, home)
     for port_id in sorted({each.port_id for each in wired.interfaces}):
-        presence.detach(ctx, claims.port(ctx, port_id), home.host)
+        presence.detach(ctx, records.port(ctx.tx, port_id), home.host)
     if home.gateway_id:
         external.let_go(ctx, home.gateway_id, home.host)
 
@@ -136,7 +137,7 @@ def _bind_interfaces(ctx: Context, wired: Wiring, home: Home) -> tuple[Home, boo
     bound = {row.port_id: row.central for row in ctx.tx.all_among(_BOUND, needs, host=home.host)}
     for port_id, segment_id in needs.items():
         if bound.get(port_id) != home.central:
-            port = claims.port(ctx, port_id)
+            port = records.port(ctx.tx, port_id)
             try:
                 presence.attach(
                     ctx, port, home.host, "router", central=home.central, segment_id=segment_id
@@ -152,12 +153,12 @@ def _bind_gateway(ctx: Context, wired: Wiring, home: Home) -> Home:
         return home
     try:
         if router.gateway_port_id:
-            own = claims.port(ctx, router.gateway_port_id)
+            own = records.port(ctx.tx, router.gateway_port_id)
             segment_id = external.segment_of(ctx, own)
             row = presence.on_host(ctx, own.id, home.host)
             if row and segment_id not in (None, row.segment_id):
                 presence.detach(ctx, own, home.host)
-                own = claims.port(ctx, own.id)
+                own = records.port(ctx.tx, own.id)
             presence.attach(ctx, own, home.host, "gateway", segment_id=segment_id)
             home = replace(home, gateway_id=own.id, gateway_segment=segment_id or "")
             enough = bool(own.fixed_ips)
