@@ -15,7 +15,7 @@ SMOKE := tests/lab/test_packets.py tests/agent/test_uplinks.py tests/agent/test_
 # What one stage compiles, the slower ones after it should not compile again.
 unexport PYTHONDONTWRITEBYTECODE
 MAKEFLAGS += --no-print-directory
-.PHONY: help demo test bench setup lint test-native test-kernels test-linuxbridge test-kernel-ovs test-compat
+.PHONY: help demo test soak bench setup lint test-native test-kernels test-linuxbridge test-kernel-ovs test-compat
 
 help:
 	@echo 'Each target installs what it needs, and uses sudo only for packages and namespaces.'
@@ -23,7 +23,7 @@ help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "  make %-18s%s\n", $$1, $$2 }'
 	@echo
 	@echo '  PYTHON=python3.13      use this interpreter'
-	@echo '  ARGS="..."             pass arguments to the demo, one test stage or the benchmarks'
+	@echo '  ARGS="..."             pass arguments to the demo, one test stage, the soak or the benchmarks'
 
 demo: ## build a small cloud, show real packets, clean up
 	@$(SETUP) demo
@@ -51,6 +51,9 @@ test-kernel-ovs: setup ## the main packet tests on Open vSwitch's kernel datapat
 test-compat: ## other people's clients and test suites, against Quantum
 	@$(SETUP) compat
 	scripts/as-root.sh $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder --datapath=netdev tests/compat $(ARGS)
+
+soak: setup ## random calls and faults in a lab, for ten minutes on each switch
+	scripts/as-root.sh $(BIN)/pytest -s --datapath=netdev tests/soak/test_soak.py $(or $(ARGS),--minutes 10)
 
 lint: ## check style, types, import rules and shell scripts
 	@$(SETUP) lint
