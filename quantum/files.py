@@ -18,6 +18,12 @@ def decoded(raw: bytes, kind: type[T]) -> T:
         raise ValueError(str(error)) from None
 
 
+def discard_drafts(path: Path) -> None:
+    """Remove what a writer that was killed has left beside a file. No other may be at work."""
+    for draft in path.parent.glob(f".{path.name}.*"):
+        draft.unlink(missing_ok=True)
+
+
 def write_atomically(path: Path, content: bytes | str, mode: int = 0o600) -> None:
     """Replace a file so that a reader, even after a power cut, finds the old one or the new."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from quantum.errors import ConfigError
-from quantum.files import decoded, write_atomically
+from quantum.files import decoded, discard_drafts, write_atomically
 from quantum.model.hoststate import HostState, HostUpdate
 
 FORMAT = 1
@@ -67,8 +67,10 @@ class Store:
                 "written to, or name another."
             ) from None
         found, state = self._format(), self.read()
-        if found != FORMAT:
-            with suppress(OSError):  # A full disk shows as soon as there is a state to save.
+        with suppress(OSError):  # A bad disk shows as soon as there is a state to save.
+            for path in (self.path, folder / "format"):
+                discard_drafts(path)
+            if found != FORMAT:
                 write_atomically(folder / "format", f"{FORMAT}\n")
         return state
 

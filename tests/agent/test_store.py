@@ -1,3 +1,6 @@
+from pathlib import Path
+from unittest.mock import patch
+
 import pytest
 
 from quantum.errors import ConfigError
@@ -38,6 +41,14 @@ def test_a_newer_agents_folder_is_refused_and_left_as_it_is(tmp_path, name):
         Store(tmp_path, "host1").open()
     assert {path.name for path in tmp_path.iterdir()} == {name, "agent.lock"}
     assert (tmp_path / name).read_bytes() == newer
+
+
+def test_the_draft_of_an_agent_that_died_while_saving_is_cleared(store, state, tmp_path):
+    with patch.object(Path, "replace"), patch.object(Path, "unlink"):
+        record(store, state, update(complete=True))
+    assert len([*tmp_path.iterdir()]) == 2
+    assert Store(tmp_path, "host1").open() == state
+    assert {path.name for path in tmp_path.iterdir()} == {"agent.lock", "format", "state.jsonl"}
 
 
 def test_the_folder_says_which_format_it_has(tmp_path):

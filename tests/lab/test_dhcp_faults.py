@@ -182,6 +182,7 @@ def test_damage_is_mended_and_a_failure_is_told_in_dnsmasqs_words(lab):
             assert len(dnsmasqs(host)[segment_of(guest)]) == 1
             assert lab.wait_for_port(guest.port_id, "ACTIVE")["dhcp_state"] == "leased"
         assert stranger.running
+        host.run(*inside(blocked, "ip", "link", "del", "dhcp"))  # Damage to what has failed.
     lab.wait_for_port(blocked.port_id, "ACTIVE")
     assert serves(blocked)
     assert "already in use" not in str(lab.api.list("agent", host=host.name))

@@ -100,11 +100,13 @@ class Dhcp(Service):
         return True
 
     def audit(self) -> None:
-        self._dirty.update(dict.fromkeys(self._faults))
         for id, site in self._sites.items():
-            if id not in self._dirty and (damage := site.damage()):
+            if id in self._faults:  # Damage that it cannot see may be the very cause.
+                site.distrust()
+            elif id not in self._dirty and (damage := site.damage()):
                 repairs.log.warning("Mending %s: %s.", site.space.name, damage)
                 self._dirty[id] = None
+        self._dirty.update(dict.fromkeys(self._faults))
 
     def verdict(self, port: HostPort) -> str | None:
         id = port.segment_id

@@ -151,6 +151,10 @@ class Site:
             self._must_restart, self._written = True, {}
         return damage
 
+    def distrust(self) -> None:
+        """The next `settle` takes nothing for done."""
+        self._layout, self._announced, self._written = None, False, {}
+
     def remove(self) -> None:
         self._dnsmasq.stop()
         self._solicits.close()
