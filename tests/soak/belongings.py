@@ -16,10 +16,12 @@ _OVS_LISTINGS = {
     "port": "ovs-vsctl list-ports br-int",
     "flow": "ovs-ofctl -O OpenFlow14 --no-stats --names dump-flows br-int",
 }
-# A reboot or a restart changes indexes, MACs and the addresses made from them, and process ids.
+# A reboot changes indexes and MACs, and the kernel reports carriers in its own time.
 _INCIDENTAL = re.compile(
-    r"^\d+: |@if\d+|link-netns\w* \S+|link/ether \S+|fe80:[0-9a-f:]+|\.\d+\.ctl| tentative"
+    r"^\d+: |@if\d+|(link-netns\w*|link/ether|state|qdisc) \S+|NO-CARRIER,|,LOWER_UP|,PROMISC"
 )
+# What comes with a carrier, and flows that lapse by themselves.
+_PASSING = re.compile(r"fe80::|ff00::/8|hard_timeout=")
 
 
 def processes(host):
@@ -34,10 +36,10 @@ def belongings(host, switch):
     listings = _LISTINGS | (_OVS_LISTINGS if switch == "ovs" else {})
     lines = [f"process {command}" for _, command in processes(host)]
     script = "".join(f"{command}; echo ==; " for command in listings.values())
-    for kind, text in zip(
-        listings, host.run("sh", "-ec", script).stdout.split("==\n"), strict=False
-    ):
-        lines += (f"{kind} {_INCIDENTAL.sub('', line).strip()}" for line in text.splitlines())
+    texts = host.run("sh", "-ec", script).stdout.split("==\n")[:-1]
+    for kind, text in zip(listings, texts, strict=True):
+        lasting = (line for line in text.splitlines() if not _PASSING.search(line))
+        lines += (f"{kind} {_INCIDENTAL.sub('', line).strip()}" for line in lasting)
     return sorted([*lines, *host.call(_files, host)])
 
 
@@ -47,7 +49,7 @@ def _files(host):
     for top in ("/run", str(host.inside / "state")):
         for folder, folders, files in os.walk(top):
             if folder == "/run":
-                folders.remove("lab")
+                folders[:] = set(folders) - {"lab", "openvswitch"}  # Neither is the agent's.
             names = files if folder == top else files + folders
-            found += (f"file {folder}/{_INCIDENTAL.sub('', name)}" for name in names)
+            found += (f"file {folder}/{name}" for name in names)
     return found

@@ -91,27 +91,26 @@ def contested(outside, address):
     return [] if len(macs) == 1 else [f"ARP for {address} is answered by {macs}"]
 
 
-def first_belongings(lab):
-    """Each host's, once the agents' own short commands and the kernel's trials are over."""
+def first_belongings(host, switch):
+    """What it has while its agent runs no command."""
+    looks = [[]]
 
-    def settled(host):
-        on_trial = partial(host.run, "ip", "-6", "-oneline", "address", "show", "tentative")
-        eventually(lambda: on_trial().stdout.splitlines())
-        looks = [belongings(host, lab.switch)]
-        while looks[-3:] != looks[-1:] * 3:
-            looks.append(belongings(host, lab.switch))
-        return looks[-1]
+    def unsettled():
+        looks.append(belongings(host, switch))
+        running = [line for line in looks[-1] if line.startswith("process ")]
+        idle = len(running) == len(host.parts) + 2  # Two hold its namespaces.
+        return [] if idle and looks[-1] == looks[-2] else [f"{host} is still busy", *running]
 
-    return {host: settled(host) for host in lab.hosts}
+    eventually(unsettled)
+    return looks[-1]
 
 
-def changed(lab, first):
-    complaints = []
-    for host, lines in first.items():
-        then, now = Counter(lines), Counter(belongings(host, lab.switch))
-        complaints += (f"{host} has gained the {line}" for line in now - then)
-        complaints += (f"{host} has lost the {line}" for line in then - now)
-    return complaints
+def changed(host, switch, first):
+    then, now = Counter(first), Counter(belongings(host, switch))
+    return [
+        *(f"{host} has gained the {line}" for line in now - then),
+        *(f"{host} has lost the {line}" for line in then - now),
+    ]
 
 
 def left_over(lab, world):

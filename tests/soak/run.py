@@ -38,7 +38,7 @@ class Soak:
 
     def __enter__(self):
         lab = self._lab
-        self._first = checks.first_belongings(lab)
+        self._first = {host: checks.first_belongings(host, lab.switch) for host in lab.hosts}
         with ExitStack() as stack:
 
             def client(token):
@@ -94,7 +94,8 @@ class Soak:
         self._tell("check that nothing is left")
         checks.eventually(partial(checks.out_of_step, self._lab))
         checks.eventually(partial(checks.left_over, self._lab, self._world))
-        checks.eventually(partial(checks.changed, self._lab, self._first))
+        for host, first in self._first.items():
+            checks.eventually(partial(checks.changed, host, self._lab.switch, first))
         assert not (crashes := checks.crashes(self._lab)), "\n".join(crashes)
 
     def _deal(self):

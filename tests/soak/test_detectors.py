@@ -57,8 +57,9 @@ def test_two_owners_are_noticed(lab):
 
 def test_whatever_is_left_on_a_host_is_noticed(new_lab):
     lab = new_lab(hosts=1)
-    (host,), first = lab.hosts, checks.first_belongings(lab)
-    checks.eventually(lambda: checks.changed(lab, first))
+    (host,) = lab.hosts
+    first = checks.first_belongings(host, lab.switch)
+    checks.eventually(lambda: checks.changed(host, lab.switch, first))
 
     host.agent.signal(SIGSTOP)
     host.ip(
@@ -85,7 +86,7 @@ def test_whatever_is_left_on_a_host_is_noticed(new_lab):
         litter.append("flow .*table=200")
 
     def overlooked():
-        found = "\n".join(checks.changed(lab, first))
+        found = "\n".join(checks.changed(host, lab.switch, first))
         return [each for each in litter if not re.search(f"gained the {each}", found)]
 
     checks.eventually(overlooked)
