@@ -32,14 +32,12 @@ class PostgresDriver(Driver):
         return self._outcome(look, self._libpq.exec_(script))
 
     def _run(self, ready: Compiled, arguments: list[Any]) -> Outcome:
-        dumped = self._values.dump_sequence(arguments, [PyFormat.AUTO] * len(arguments))
-        types, formats = self._values.types, self._values.formats
-        if ready.has_run:
-            result = self._libpq.exec_prepared(self._prepare(ready.sql, types), dumped, formats)
-        else:  # It may have been built for this run alone.
-            result = self._libpq.exec_params(ready.sql.encode(), dumped, types, formats)
+        if not ready.has_run:  # It may never run again. This way, a signal can end its wait, too.
             ready.has_run = True
-        return self._outcome(ready, result)
+            return self._outcome(ready, RawCursor(self._raw).execute(ready.sql, arguments).pgresult)
+        dumped = self._values.dump_sequence(arguments, [PyFormat.AUTO] * len(arguments))
+        name = self._prepare(ready.sql, self._values.types)
+        return self._outcome(ready, self._libpq.exec_prepared(name, dumped, self._values.formats))
 
     def _run_many(self, ready: Compiled, arguments: list[list[Any]]) -> None:
         if len(arguments) > _FEW:
