@@ -206,9 +206,17 @@ def no_loss(lab):
     assert [links(host1)[name]["ifindex"] for name in ours] == before
 
 
-@pytest.mark.parametrize("how", ["SIGTERM", pytest.param("SIGKILL", marks=pytest.mark.smoke)])
-def test_killing_the_agent_loses_no_packet(lab, how):
-    """The server is slow to answer the new one."""
+@pytest.mark.smoke
+def test_killing_the_agent_loses_no_packet(lab):
+    agent = lab.hosts[0].agent
+    with no_loss(lab) as stream:
+        agent.stop(signal.SIGKILL)
+        stream.wait()
+        agent.start()
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL"])
+def test_an_agent_that_restarts_while_the_server_is_slow_loses_no_packet(lab, how):
     server, agent = lab.server.daemon, lab.hosts[0].agent
     with no_loss(lab) as stream, ThreadPoolExecutor() as pool:
         agent.stop(signal.Signals[how])
