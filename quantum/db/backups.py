@@ -95,8 +95,15 @@ def _copy_sqlite(source: Path, draft: Path) -> None:
     try:
         with closing(open_sqlite(source)) as connection:
             connection.execute("SELECT version_num FROM alembic_version").fetchall()
+            # VACUUM copies some damage as it is, and passes over rows that other damage hides.
+            ((verdict,),) = connection.execute("PRAGMA integrity_check(1)").fetchall()
+            if verdict != "ok":
+                raise ConfigError(
+                    f"{source} is damaged: {one_line(verdict)}. Nothing was written. Restore an "
+                    "earlier backup."
+                )
             connection.execute("VACUUM INTO ?", [str(draft)])
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeError) as error:  # Its complaint may quote the damage.
         raise ConfigError(f"Cannot copy {source}: {error}. Nothing was written.") from None
 
 

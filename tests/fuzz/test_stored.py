@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from hypothesis import example
 from hypothesis import strategies as st
 
 from quantum.db import backups
@@ -81,12 +82,14 @@ def test_a_takeovers_journal(sound, folder, data, part):
 
 
 @pytest.fixture(scope="module")
-def backup(sound):
-    return frozen.thaw_sqlite(frozen.FORMATS[-1], sound / "backup").read_bytes()
+def backup_file(sound):
+    return frozen.thaw_sqlite(frozen.FORMATS[-1], sound / "backup")
 
 
 @fuzz(page=st.integers(0, 400), at=st.integers(0, 4095), noise=st.binary(max_size=64), examples=20)
-def test_a_backup_is_restored_sound_or_not_at_all(backup, folder, page, at, noise):
+@example(page=1, at=3, noise=b"\1")
+def test_a_backup_is_restored_sound_or_not_at_all(backup_file, folder, page, at, noise):
+    backup = backup_file.read_bytes()
     start, target = (page * 4096 + at) % len(backup), folder / "quantum.db"
     rest = backup[start + len(noise) :] if noise else b""
     (folder / "backup").write_bytes(backup[:start] + noise + rest)
