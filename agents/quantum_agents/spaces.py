@@ -23,7 +23,7 @@ from quantum_agents.layouts import (
     table_commands,
 )
 from quantum_agents.switch import SwitchUnavailable
-from quantum_agents.switches import programs
+from quantum_agents.switches import programs, ruleset
 
 T = TypeVar("T")
 
@@ -139,7 +139,8 @@ class Space:
 
     def nft(self, *lines: str) -> None:
         if lines:
-            self.run("nft", "-f", "-", text="\n".join([*lines, ""]))
+            with self.entered(), self._blamed():
+                ruleset.load("\n".join([*lines, ""]))
 
     def survey(self) -> Found:
         return self.call(survey.survey)
@@ -263,8 +264,13 @@ class Space:
     def _run(
         self, program: str, *arguments: str, text: str = "", fine: Container[int] = (0,)
     ) -> str:
-        try:
+        with self._blamed():
             return programs.run(program, *arguments, text=text, fine=fine)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
         except SwitchUnavailable as error:
             raise SpaceError(f"In the namespace {self.name}, {str(error).rstrip('.')}.") from None
 

@@ -5,10 +5,12 @@ import socket
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from ipaddress import ip_address
+from itertools import chain
 from typing import NamedTuple
 
 from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl import ndmsg
+from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 
 from quantum_agents.switches.links import Link, LinkError, Links, dump
 
@@ -28,12 +30,10 @@ class Fdb:
         self.held: defaultdict[int, set[Entry]] = defaultdict(set)
         """What each device is believed to have, by its index."""
 
-    def read(self) -> set[int]:
-        """Ask the kernel. Returns the devices that were not as believed."""
-        request = ndmsg.ndmsg()
-        request["family"] = socket.AF_BRIDGE
+    def read(self, links: Iterable[Link]) -> set[int]:
+        """Ask the kernel of these devices, and forget the rest. Returns those not as believed."""
         found: defaultdict[int, set[Entry]] = defaultdict(set)
-        for raw in dump(rtnl.RTM_GETNEIGH, request):
+        for raw in chain.from_iterable(map(_entries_of, links)):
             if raw[_FLAGS_AT] & (ndmsg.NTF_SELF | ndmsg.NTF_STICKY):
                 index, entry = _parsed(raw)
                 if entry.end or raw[_FLAGS_AT] & ndmsg.NTF_STICKY:
@@ -71,6 +71,13 @@ class Fdb:
         except LinkError as error:
             if verb != "del" or error.code != errno.ENOENT:
                 raise
+
+
+def _entries_of(link: Link) -> list[bytes]:
+    """A listing of every device's would hold three entries for each guest."""
+    request = ifinfmsg()
+    request["family"], request["index"] = socket.AF_BRIDGE, link.index
+    return dump(rtnl.RTM_GETNEIGH, request)
 
 
 def _parsed(raw: bytes) -> tuple[int, Entry]:

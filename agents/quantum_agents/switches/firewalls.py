@@ -8,12 +8,13 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from quantum.model.questions import Chain
 from quantum_agents.switch import SwitchUnavailable
-from quantum_agents.switches import programs
+from quantum_agents.switches import programs, ruleset
 from quantum_agents.switches.shield import PORT_GROUP
 
 _FAMILIES = {"iptables": ("ip", "inet"), "ip6tables": ("ip6", "inet")}
@@ -142,7 +143,7 @@ def _tools(hooked: bool) -> list[str]:
 def _obstacles(bridges: Collection[str], hooked: bool) -> list[str]:
     found = {}
     for tool in _tools(hooked) if bridges else ():
-        for chain, passed in (*_nft_chains(tool), *_legacy_chain(tool)):
+        for chain, passed in (*_nft_chains(tool, ruleset.others_changes()), *_legacy_chain(tool)):
             if blocked := sorted(name for name in bridges if name not in passed):
                 unhook = f"Run `sysctl net.bridge.bridge-nf-call-{tool}=0`, or have"
                 found[chain] = (
@@ -154,14 +155,17 @@ def _obstacles(bridges: Collection[str], hooked: bool) -> list[str]:
     return list(found.values())
 
 
-def _nft_chains(tool: str) -> Iterator[tuple[str, set[str]]]:
+@lru_cache(maxsize=len(_FAMILIES))
+def _nft_chains(tool: str, as_of: object) -> list[tuple[str, set[str]]]:
     """Each chain that drops by default, and the devices from which it accepts everything."""
+    found = []
     for chain in _listed("chain", "chains"):
         hook = chain.get("hook"), chain.get("policy")
         if hook == ("forward", "drop") and chain["family"] in _FAMILIES[tool]:
             family, table, name = chain["family"], chain["table"], chain["name"]
             rules = _listed("rule", "table", family, table)
-            yield f"{name} of the table {family} {table}", set(map(_passed, rules))
+            found.append((f"{name} of the table {family} {table}", set(map(_passed, rules))))
+    return found
 
 
 def _listed(kind: str, *what: str) -> list[Any]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from quantum_agents import repairs
 from quantum_agents.switch import SwitchUnavailable
-from quantum_agents.switches import programs
+from quantum_agents.switches import programs, ruleset
 
 Element = tuple[str, str]
 """The name of a set or a map, and a member as `nft` reads it."""
@@ -34,6 +34,7 @@ class Table:
         self._committed_shape: tuple[Mapping[str, str], Chains] = self._shape
         self._rules: dict[str, list[str]] | None = None
         """Its parts as `nft` lists them, but for those that were shaped since it last did."""
+        self._audited: object = None
 
     @property
     def raised(self) -> bool:
@@ -61,8 +62,8 @@ class Table:
         if (sets, chains) != self._shape:
             self._shape = sets, chains
 
-    def commit(self, *others: "Table") -> bool:
-        """Any others are changed in the same transaction. False if none was needed."""
+    def commit(self, *others: "Table") -> None:
+        """Any others are changed in the same transaction."""
         tables = (self, *others)
         known = [table._rules for table in tables]
         script = "".join(t._changes() if t.raised else t._unless_kept() for t in tables)
@@ -70,13 +71,13 @@ class Table:
             table._rules, table._was_there = None, {}
         try:
             if script:
-                _run(script)
+                ruleset.change(script)
         except SwitchUnavailable:
             if not any(known):
                 raise
             self._note_damage()
             known = [None] * len(tables)
-            _run("".join(table._whole() for table in tables))
+            ruleset.change("".join(table._whole() for table in tables))
         for table, rules in zip(tables, known, strict=True):
             if rules is None:
                 rules = _parts(table._list("--terse", fine=(0,)))
@@ -86,16 +87,18 @@ class Table:
                     name: each for name, each in rules.items() if old.get(name) == new.get(name)
                 }
             table._rules, table._committed_shape = rules, table._shape
-        return bool(script)
 
     def remove(self) -> None:
         self._rules, self._was_there = None, {}
-        _run(self._deletion())
+        ruleset.change(self._deletion())
 
     def audit(self) -> None:
         if self._rules is None or self._was_there:
             return
+        if (others := ruleset.others_changes()) == self._audited:
+            return
         listing = self._list(fine=(0, 1))
+        self._audited = others
         # Each version of nft prints members in its own way, so they are only counted.
         sizes = {name: members.count(",") + 1 for name, members in _SET.findall(listing)}
         wanted = Counter(name for name, _ in self._owners)
@@ -190,7 +193,3 @@ def _shaped(sets: Mapping[str, str], chains: Chains) -> dict[str, Sequence[str]]
         **{f"set {name}": [kind] for name, kind in sets.items()},
         **{f"chain {name}": rules for name, rules in chains.items()},
     }
-
-
-def _run(script: str) -> None:
-    programs.run("nft", "-f", "-", text=script)

@@ -1,27 +1,55 @@
-"""Whether anyone else has changed the host's nftables. Listing big tables to see takes long."""
+"""Changes nftables, and tells whether anyone else has. Listing big tables to see takes long."""
 
 import errno
+import re
 import socket
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+
+from quantum_agents import survey
+from quantum_agents.switches import libnftables, programs
 
 _NETLINK_NETFILTER, _EVENTS = 12, 1 << 6
-_NFTABLES = 10 << 8
-_DELETE_TABLE, _NEW_GENERATION, _GET_GENERATION = (_NFTABLES | n for n in (2, 15, 16))
+_DELETE_TABLE = 0xA02
 _HEADER = struct.Struct("=IHHII")  # Length, type, flags, sequence, sender.
-_ASK = _HEADER.pack(_HEADER.size + 4, _GET_GENERATION, 1, 0, 0) + bytes(4)
+_ELEMENTS_ALONE = re.compile(r"((add|delete) element .*\n)+")
+_SMALL = 4096  # Characters. A larger change gains little, and only a program can be given up on.
+
+_own_changes = 0
 
 
-class Ruleset:
-    def __init__(self) -> None:
-        self._sound: int | None = None
-        """The count of transactions at which the agent's tables were known to be right."""
+def load(script: str) -> None:
+    """Carry out all of it or none, in this thread's namespace."""
+    is_small = len(script) <= _SMALL and _ELEMENTS_ALONE.fullmatch(script)
+    if not is_small or libnftables.run(script):
+        programs.run("nft", "-f", "-", text=script)
 
+
+def change(script: str) -> None:
+    """Load it on the host, as one of the agent's own changes."""
+    global _own_changes
+    before = _generation()
+    load(script)
+    if before is not None and _generation() == before + 1:
+        _own_changes += 1
+
+
+def others_changes() -> object:
+    """Two of these are equal only if no one else has changed the host's nftables in between."""
+    generation = _generation()
+    return object() if generation is None else generation - _own_changes
+
+
+def _generation() -> int | None:
+    """The kernel's count of transactions."""
+    try:
+        return int.from_bytes(survey.rules_generation())
+    except OSError:
+        return None
+
+
+class Deletions:
     def open(self) -> None:
-        self._requests, self._events = (
-            socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) for _ in range(2)
-        )
+        self._events = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
         self._events.bind((0, _EVENTS))
         self._events.setblocking(False)
 
@@ -45,21 +73,3 @@ class Ruleset:
                 length, kind, *_ = _HEADER.unpack_from(data, offset)
                 lost |= kind == _DELETE_TABLE
                 offset += (length + 3) & ~3
-
-    @contextmanager
-    def inspection(self) -> Iterator[bool]:
-        """Gives whether there is anything to look for."""
-        now = self._generation()
-        yield now is None or now != self._sound
-        self._sound = now
-
-    def note_own_change(self) -> None:
-        """Call it after each of the agent's own transactions."""
-        if self._sound is not None and self._generation() == self._sound + 1:
-            self._sound += 1
-
-    def _generation(self) -> int | None:
-        self._requests.send(_ASK)
-        answer = self._requests.recv(1 << 12)
-        is_one = _HEADER.unpack_from(answer)[1] == _NEW_GENERATION
-        return int.from_bytes(answer[24:28]) if is_one else None

@@ -60,7 +60,7 @@ class Tunnels:
     def audit(self) -> None:
         if self._devices:
             self._filter.audit()
-            altered = self._fdb.read()
+            altered = self._fdb.read(self._devices.values())
             self._damaged |= any(link.index in altered for link in self._devices.values())
 
     def note(self, peers: Mapping[str, Peer | None]) -> None:
@@ -84,7 +84,7 @@ class Tunnels:
         wanted = {own_name("qx", each.segment): each for each in networks if _is_tunnelled(each)}
         own = self.devices()
         if own and not self._devices:  # An earlier run's.
-            self._fdb.read()
+            self._fdb.read(own)
         # Removal comes first, as a new network may have been given an old one's id.
         self._stuck = self._links.remove_all(
             link

@@ -29,7 +29,7 @@ from quantum_agents.switches.linuxbridge.bridges import INNER_VLAN, Bridges, kee
 from quantum_agents.switches.linuxbridge.filter import Filter
 from quantum_agents.switches.linuxbridge.gate import Gate
 from quantum_agents.switches.local import Local, is_nameable, is_own, metadata_addresses
-from quantum_agents.switches.ruleset import Ruleset
+from quantum_agents.switches.ruleset import Deletions
 from quantum_agents.switches.shield import BRIDGE_GROUP, NIC_GROUP, PORT_GROUP
 from quantum_agents.switches.tunnels import Tunnels
 from quantum_agents.switches.ways import examine_ways
@@ -53,7 +53,7 @@ class LinuxBridge(Switch):
         self._fdb = Fdb(self._links)
         self._tunnels = Tunnels(self._local, tunnel_address)
         self._bridges = Bridges(self._local, self._tunnels)
-        self._ruleset = Ruleset()
+        self._deletions = Deletions()
         self._gate = Gate()
         self._filter = Filter()
         self._filtered: dict[str, tuple[str, PortFilter]] = {}
@@ -86,11 +86,11 @@ class LinuxBridge(Switch):
 
     def start(self) -> None:
         self._local.start()
-        self._ruleset.open()
+        self._deletions.open()
         self._obstacle = tracking.obstacle()
 
     def wait(self, wakeup: int, seconds: float) -> None:
-        sources = (self._links, self._local.ears, self._ruleset)
+        sources = (self._links, self._local.ears, self._deletions)
         select.select([*(each.fileno() for each in sources), wakeup], [], [], seconds)
 
     def audit(self) -> None:
@@ -103,11 +103,12 @@ class LinuxBridge(Switch):
             self._obstacle = tracking.obstacle()
         self._tunnels.audit()
         self._firewalls.audit(hooked=any(link.hooked for link in self._links.of_kind("bridge")))
-        altered = map(self._links.by_index.get, self._fdb.read())
-        self._again.update(link.name for link in altered if link and LEG_NAME.fullmatch(link.name))
+        legs = [link for link in self._links.of_kind("veth") if LEG_NAME.fullmatch(link.name)]
+        altered = self._fdb.read(legs)
+        self._again.update(leg.name for leg in legs if leg.index in altered)
 
     def observe(self) -> Changes:
-        if self._ruleset.lost_a_table():
+        if self._deletions.lost_a_table():
             self._audit_rules()
         self._links.catch_up()
         changed = self._links.take_changes()
@@ -141,8 +142,7 @@ class LinuxBridge(Switch):
             self._set_rules(name, wiring)
         self._filter.settle()
         # The gate comes first: a namesake must have lost its name's place before it gets the group.
-        if self._gate.commit(*([] if self._obstacle else [self._filter])):
-            self._ruleset.note_own_change()
+        self._gate.commit(*([] if self._obstacle else [self._filter]))
         latch.hold()
         fabric = None
         if plan.networks is not None:
@@ -178,9 +178,8 @@ class LinuxBridge(Switch):
             log.warning("Port %s was not announced. %s", wiring.port_id, error)
 
     def _audit_rules(self) -> None:
-        with self._ruleset.inspection() as needed:
-            for table in (self._gate, self._filter) if needed else ():
-                table.audit()
+        self._gate.audit()
+        self._filter.audit()
 
     def _set_rules(self, name: str, wiring: Wiring | None) -> None:
         site = wiring and self._bridges.sites.get(wiring.segment.bridge)

@@ -1,7 +1,5 @@
 """Talks OpenFlow to one bridge."""
 
-import socket
-import struct
 import time
 from collections import Counter
 from pathlib import Path
@@ -9,55 +7,41 @@ from pathlib import Path
 from quantum_agents import repairs
 from quantum_agents.switches import programs
 from quantum_agents.switches.ovs.layout import Layout
+from quantum_agents.switches.ovs.monitor import Monitor
 from quantum_agents.switches.ovs.tables import TRANSIENT, Flows
 
 _OPTIONS = ("--protocols=OpenFlow14", "--no-names")
 _NO_DAMAGE = tuple(f"-table={table} " for table in TRANSIENT)
-_AUDIT_SHARE = 0.1  # Of the agent's time, at most. An audit compares every flow.
-_HEADER = struct.Struct("!BBHI")  # Version, type, length, transaction.
-_VERSION, _HELLO, _ECHO_REQUEST, _ECHO_REPLY = 5, 0, 2, 3  # OpenFlow 1.4, the first with bundles.
+_AUDIT_SHARE = 0.1  # Of the agent's time, at most. An audit may compare every flow.
 
 
 class OpenFlow:
-    """Flows go through `ovs-ofctl`. An idle connection of our own tells when they are lost."""
+    """Flows go through `ovs-ofctl`. A connection of our own tells when they change or are lost."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._line: socket.socket | None = None
-        self._heard = b""
+        self._monitor = Monitor(path)
         self._next_audit = 0.0
         self.in_step = False
         """Whether the bridge is known to have the flows that it was last sent."""
 
     def fileno(self) -> int:
-        return self._line.fileno() if self._line else -1
+        return self._monitor.fileno()
 
     def connected(self) -> bool:
         """Whether ovs-vswitchd serves the bridge. It hangs up when either of them goes."""
-        try:
-            if self._line is None:
-                self._line, self._heard = socket.socket(socket.AF_UNIX), b""
-                self._line.setblocking(False)
-                self._line.connect(str(self._path))
-                self._line.send(_HEADER.pack(_VERSION, _HELLO, _HEADER.size, 0))
-            try:
-                while data := self._line.recv(1 << 16):
-                    self._answer(self._line, data)
-            except BlockingIOError:
-                return True
-        except OSError:
-            pass
-        if self._line:
-            self._line.close()
-        self._line, self.in_step = None, False
-        return False
+        served = self._monitor.catch_up()
+        self.in_step &= served
+        return served
 
     def send(self, layout: Layout) -> None:
         """Change the flows in one step, so that no packet meets half of a change."""
         changes = layout.take_changes()
         in_step, self.in_step = self.in_step, False
         if not in_step:
+            self._monitor.start_counting()
             if self._difference(layout):
+                self._monitor.doubt()
                 self._ofctl("--bundle", "replace-flows", text=_text(layout.flows))
         elif changes:
             lines = (
@@ -65,6 +49,7 @@ class OpenFlow:
                 for match, actions in changes.items()
             )
             self._ofctl("--bundle", "add-flows", text="".join(lines))
+            self._monitor.expect(len(changes))
         self.in_step = True
 
     def add_transient(self, flows: Flows) -> None:
@@ -86,6 +71,9 @@ class OpenFlow:
     def audit(self, layout: Layout) -> None:
         if (began := time.monotonic()) < self._next_audit:
             return
+        if not self.connected() or self._monitor.as_expected:
+            return
+        self._monitor.start_counting()
         in_step, self.in_step = self.in_step, False
         if in_step and (flow := self._difference(layout)):
             repairs.log.warning(
@@ -108,16 +96,6 @@ class OpenFlow:
         return programs.run(
             "ovs-ofctl", *_OPTIONS, *command, target, "/dev/stdin", text=text, fine=fine
         )
-
-    def _answer(self, line: socket.socket, data: bytes) -> None:
-        self._heard += data
-        while len(self._heard) >= _HEADER.size:
-            version, kind, length, transaction = _HEADER.unpack_from(self._heard)
-            if len(self._heard) < length:
-                return
-            if kind == _ECHO_REQUEST:
-                line.send(_HEADER.pack(version, _ECHO_REPLY, _HEADER.size, transaction))
-            self._heard = self._heard[max(length, _HEADER.size) :]
 
 
 def _text(flows: Flows) -> str:
