@@ -70,7 +70,14 @@ def assemble(
         serving = [Dhcp(around, dhcp), Gateways(around)]
         return [Takeover(around), *serving, Metadata(around, serving)]
 
-    return Agent(host, switch, drivers, client, store, services, ready)
+    def refused() -> None:
+        say(
+            f"The server refuses the token of {settings.host}. Check [agent] token. "
+            "Meanwhile the agent keeps to its saved state."
+        )
+        _tell_systemd()  # The guests that wait for it at boot can still be wired.
+
+    return Agent(host, switch, drivers, client, store, services, ready, refused)
 
 
 def load_switch(config: Config, settings: AgentSettings) -> Switch:

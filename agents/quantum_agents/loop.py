@@ -44,10 +44,12 @@ class Agent:
         store: Store,
         services: Callable[[Surroundings], Sequence[Service]],
         ready: Callable[[], None],
+        refused: Callable[[], None],
     ) -> None:
         self._switch = switch
         self._store = store
         self._ready: Callable[[], None] | None = ready
+        self._refused: Callable[[], None] | None = refused
         self._reporter = Reporter(client, host, store)
         self._watcher = Watcher(
             client,
@@ -102,14 +104,21 @@ class Agent:
                 self._publish()
                 if busy:
                     continue
-                if self._ready and self._server_tried:
-                    self._ready()
-                    self._ready = None
+                if self._server_tried:
+                    self._greet()
                 self._switch.wait(self._doorbell, max(0, self._audits.due - time.monotonic()))
             except SwitchUnavailable as error:
                 self._publish(str(error))
                 time.sleep(pause)
                 pause = min(pause * 2, _LAST_RETRY_SECONDS)
+
+    def _greet(self) -> None:
+        if self._ready and not self._watcher.refused:
+            self._ready()
+            self._ready = self._refused = None
+        elif self._refused:
+            self._refused()
+            self._refused = None
 
     def _audit_if_due(self) -> None:
         if (began := time.monotonic()) >= self._audits.due:
@@ -126,7 +135,8 @@ class Agent:
         if self._problems and not problems:
             log.info("The host's problems are over.")
         self._problems = problems
-        self._reporter.tell(replace(self._reconciler.report(), problems=problems))
+        plugging = {order.vif.port_id for order in self._orders or () if order.action == "plug"}
+        self._reporter.tell(replace(self._reconciler.report(), problems=problems), plugging)
         self._inquirer.look(outage)
         if self._orders is not None:
             self._runner.want(self._orders, {} if outage else self._reconciler.statuses)

@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from itertools import islice
 from typing import NoReturn, TypeVar
 from urllib.parse import quote
@@ -12,7 +12,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from quantum.client import Client
-from quantum.errors import AgentNotFound, HTTPUnauthorized, QuantumError, Unreachable
+from quantum.errors import AgentNotFound, Forbidden, HTTPUnauthorized, QuantumError, Unreachable
 from quantum.hints import lead
 from quantum.model import Host
 from quantum.model.hostrouter import RouterReport, Surrender
@@ -42,6 +42,7 @@ T = TypeVar("T")
 SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
+_HOLD_SECONDS = 0.1  # Long enough for a quick plug, whose three steps then take one report.
 _MAX_OUTCOMES = 20  # In one report. Each may hold a long description.
 _IDS_IN_A_LINE = 20
 _HEADERS = {PROTOCOL_HEADER: str(PROTOCOL)}
@@ -108,6 +109,8 @@ class Reporter:
         self._heartbeat_seconds: float | None = None
         self._pace = Pace()
         self._due = False
+        self._holding = False
+        """There is news which is worth a short wait for what will follow it."""
         self._ports: dict[str, PortReport] = {}
         self._outcomes: dict[str, Outcome] = {}
         self._leases: dict[str, tuple[Lease, float]] = {}
@@ -144,21 +147,28 @@ class Reporter:
                 self._due = True
                 self._wakeup.notify()
 
-    def tell(self, news: Report) -> None:
+    def tell(self, news: Report, plugging: Container[str] = ()) -> None:
+        """`plugging` holds the ports whose devices the agent is about to plug."""
         with self._wakeup:
             self._ports.update((port.port_id, port) for port in news.ports)
             strays = self._strays if news.strays is None else news.strays
             rest = (news.released, strays, news.problems or ())
-            if news.ports or rest != (self._released, self._strays, self._problems):
+            if rest != (self._released, self._strays, self._problems):
                 self._released, self._strays, self._problems = rest
                 self._due = True
+            for port in news.ports:
+                if port.ready and not port.wired and port.port_id in plugging:
+                    self._holding = True
+                else:
+                    self._due = True
+            if self._due or (news.ports and self._holding):
                 self._wakeup.notify()
 
     def tell_outcome(self, order: Order, outcome: Outcome) -> None:
         """It is kept until the server has it."""
         with self._wakeup:
             self._outcomes[order.id] = outcome
-            self._due = True
+            self._due |= not (self._holding and outcome.live)
             self._wakeup.notify()
 
     def tell_news(self, news: Lease | RouterReport | Surrender | Answer) -> None:
@@ -190,9 +200,11 @@ class Reporter:
 
     def _send_one(self) -> None:
         with self._wakeup:
-            if not self._due:
+            if not (self._due or self._holding):
                 self._wakeup.wait(self._pace.seconds(self._heartbeat_seconds or 1))
-            self._due = False
+            if self._holding:
+                self._wakeup.wait_for(lambda: self._due, _HOLD_SECONDS)
+            self._due = self._holding = False
             number = self._number = self._number + 1
             outcomes = dict(islice(self._outcomes.items(), _MAX_OUTCOMES))
             ports = dict(islice(self._ports.items(), MAX_REPORT_ITEMS))
@@ -276,6 +288,8 @@ class Watcher:
         self._orders: tuple[Order, ...] = ()
         self._pace = Pace()
         self.in_touch = False
+        self.refused = False
+        """Whether the last try ended with the server turning the token down."""
 
     def run(self) -> NoReturn:
         retry = Retry("get this host's state")
@@ -286,6 +300,7 @@ class Watcher:
                 if isinstance(error, AgentNotFound):
                     self._state = None
                 self.in_touch = False
+                self.refused = isinstance(error, (HTTPUnauthorized, Forbidden))
                 self._reporter.lag.watched(well=False)
                 self._failed()
                 retry.failed(error)
@@ -310,6 +325,7 @@ class Watcher:
         update = get_state(self._client, self._host, query)
         if before is None and not update.complete:
             raise Unreachable("The server gave a part of the state when asked for all of it.")
+        self.refused = False
         state = self._state = (before or HostState()).updated(update)
         self._reporter.follow(state, update)
         named = update.names_anything

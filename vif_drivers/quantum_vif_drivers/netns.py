@@ -26,6 +26,7 @@ _CLONE_NEWNET = 0x40000000
 _IFA_F_NODAD = 0x02
 _RTNH_F_ONLINK = 0x04
 _SIOCETHTOOL = 0x8946
+_SIOCGSKNS = 0x894C
 _ETHTOOL_STXCSUM = 0x17
 _SERVICES = "quantum-"
 _FIRST_METRIC = 100  # Of eth0's routes. Each later NIC adds one, so the first is preferred.
@@ -44,28 +45,17 @@ class NetnsDriver(VifDriver):
         with (
             _explained(f"plug port {vif.port_id} into {instance!r}"),
             _locked(instance) as namespace,
-            IPRoute() as host,
-            ExitStack() as undo,
         ):
             if namespace is None:
                 raise PlugError(
                     f"There is no network namespace {instance!r} on this host. "
                     "Name the host that has it, or make it with `ip netns add`."
                 )
-            end = _find(host, vif.device)
-            if end and not _is_ours(end, vif, instance):
-                raise PlugError(
-                    f"This host already has a device {vif.device} that is not a NIC of "
-                    f"{instance!r}. Unplug port {vif.port_id} where it is, or remove the device."
-                )
-            if end and end.get("link_netnsid") != host.get_netnsid(fd=namespace)["nsid"]:
-                _remove(host, end)  # It leads to an earlier namespace of the same name.
-                end = None
-            if not end:
-                end = _create(host, vif, instance, namespace)
-                undo.callback(_remove, host, end)
-            _inside(namespace, _configure, vif, end.get("link"))
-            undo.pop_all()
+            if index := _earlier(vif, instance, namespace):
+                _inside(namespace, _configure, vif, index)
+            else:
+                with _own_namespace() as host:
+                    _inside(namespace, _create, vif, _mark(vif, instance), host)
         return True
 
     def unplug(self, vif: Vif, instance: str) -> None:
@@ -75,7 +65,7 @@ class NetnsDriver(VifDriver):
             IPRoute() as host,
         ):
             if (end := _find(host, vif.device)) and _is_ours(end, vif, instance):
-                _remove(host, end)
+                _remove(host, end["index"])
 
     def describe(self, vif: Vif) -> str:
         """The command that makes the pair. Add `netns NAME` to it."""
@@ -160,25 +150,54 @@ def _find(links: IPRoute, name: str) -> Link | None:
         return None
 
 
-def _remove(host: IPRoute, end: Link) -> None:
+def _remove(links: IPRoute, index: int) -> None:
     try:
-        host.link("del", index=end["index"])
+        links.link("del", index=index)
     except NetlinkError as error:
         if error.code != errno.ENODEV:  # A dying namespace takes its pair with it.
             raise
 
 
-def _create(host: IPRoute, vif: Vif, instance: str, namespace: int) -> Link:
-    peer = {"ifname": _inside(namespace, _free_name, vif), "address": vif.mac_address}
-    host.link(
-        "add",
-        kind="veth",
-        ifname=vif.device,
-        address=_mark(vif, instance),
-        mtu=vif.mtu,
-        peer={**peer, "mtu": vif.mtu, "net_ns_fd": namespace},
-    )
-    return host.link("get", ifname=vif.device)[0]
+def _earlier(vif: Vif, instance: str, namespace: int) -> int | None:
+    """The index in the namespace of the NIC that an earlier plug made, if there is one."""
+    try:
+        socket.if_nametoindex(vif.device)  # Most often there is none, and this is the quick way.
+    except OSError:
+        return None
+    with IPRoute() as host:
+        if not (end := _find(host, vif.device)):
+            return None
+        if not _is_ours(end, vif, instance):
+            raise PlugError(
+                f"This host already has a device {vif.device} that is not a NIC of "
+                f"{instance!r}. Unplug port {vif.port_id} where it is, or remove the device."
+            )
+        if end.get("link_netnsid") != host.get_netnsid(fd=namespace)["nsid"]:
+            _remove(host, end["index"])  # It leads to an earlier namespace of the same name.
+            return None
+        return int(end.get("link"))
+
+
+@contextmanager
+def _own_namespace() -> Iterator[int]:
+    """This thread's. It takes no /proc, which may be another process namespace's."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        namespace = fcntl.ioctl(handle, _SIOCGSKNS)
+    try:
+        yield namespace
+    finally:
+        os.close(namespace)
+
+
+def _create(guest: IPRoute, vif: Vif, mark: str, host: int) -> None:
+    name = _free_name(guest, vif)
+    peer = {"ifname": vif.device, "address": mark, "mtu": vif.mtu, "net_ns_fd": host}
+    guest.link("add", kind="veth", ifname=name, address=vif.mac_address, mtu=vif.mtu, peer=peer)
+    index = socket.if_nametoindex(name)
+    with ExitStack() as undo:
+        undo.callback(_remove, guest, index)
+        _configure(guest, vif, index)
+        undo.pop_all()
 
 
 def _free_name(guest: IPRoute, vif: Vif) -> str:
@@ -193,7 +212,7 @@ def _free_name(guest: IPRoute, vif: Vif) -> str:
 
 def _configure(guest: IPRoute, vif: Vif, index: int) -> None:
     """Each step can be repeated, so a plug also finishes one that was killed half-way."""
-    name = guest.link("get", index=index)[0].get("ifname")
+    name = socket.if_indextoname(index)
     if vif.details.get("datapath_type") == "netdev":
         _finish_checksums(name)
     guest.link("set", index=index, mtu=vif.mtu, state="up")
