@@ -9,12 +9,14 @@ from typing import Any
 
 import click
 
-from benchmarks import api, failover, filters, first_packet, report, scale, why
+from benchmarks import api, failover, filters, first_packet, full_host, plug, report, scale, why
 from benchmarks.measuring import CHECKOUT, BenchError, describe_machine
 
 # The labs go first: they may ask for a password, and the API's part is long.
 BENCHMARKS = {
     "taps": first_packet,
+    "plug": plug,
+    "host": full_host,
     "failover": failover,
     "filters": filters,
     "why": why,

@@ -19,7 +19,7 @@ import click
 import msgspec
 from pyroute2 import IPRoute
 
-from benchmarks.labs import SWITCHES, OnSwitch, on_each_switch, temporary_lab
+from benchmarks.labs import OnSwitch, on_each_switch, temporary_lab
 from benchmarks.measuring import BenchError, Timing
 from benchmarks.report import Report, Table, Verdict, number
 from quantum.client import Json
@@ -40,20 +40,21 @@ Wire = Callable[[IPRoute, str], None]
 
 
 class FirstPacket(OnSwitch, frozen=True):
+    tunnelled: bool
     by_agent: Timing
     by_hand: Timing
 
 
 def run(taps: int) -> Report:
-    launchers = SWITCHES | {"linuxbridge": ("scripts/with-module.sh", "8021q")}
     verdicts, rows = [], []
-    for each in on_each_switch(FirstPacket, f"Timing {taps} new taps", taps, launchers=launchers):
+    for each in on_each_switch(FirstPacket, f"Timing {taps} new taps", taps):
         agent, hand = each.by_agent, each.by_hand
-        what, target = f"First packet, {each.label}", f"{TARGET_MS} ms, median"
+        label = each.label + ", over VXLAN" * each.tunnelled
+        what, target = f"First packet, {label}", f"{TARGET_MS} ms, median"
         met = agent.median_ms <= TARGET_MS
         verdicts.append(Verdict(what, target, f"{agent.median_ms:.1f} ms", met))
         figures = (agent.median_ms, agent.p99_ms, hand.median_ms, hand.p99_ms)
-        rows.append([each.label, str(agent.samples), *map(number, figures)])
+        rows.append([label, str(agent.samples), *map(number, figures)])
     header = ["Switch", "Taps", "Agent: median", "p99", "By hand: median", "p99"]
     return Report(verdicts, [Table("A new tap's first packet, in ms.", header, rows)])
 
@@ -62,7 +63,8 @@ def measure(switch: str, taps: int) -> FirstPacket:
     with temporary_lab(switch) as lab:
         by_agent = _by_agent(lab, taps)
     with temporary_lab(switch) as lab:
-        return FirstPacket(switch, lab.datapath, platform.release(), by_agent, _by_hand(lab, taps))
+        by_hand = _by_hand(lab, taps)
+    return FirstPacket(switch, lab.datapath, platform.release(), not lab.vlans, by_agent, by_hand)
 
 
 def _by_agent(lab: Lab, taps: int) -> Timing:
@@ -75,7 +77,7 @@ def _by_agent(lab: Lab, taps: int) -> Timing:
 
 
 def _by_hand(lab: Lab, taps: int) -> Timing:
-    """The least that joins a tap to a VLAN: no event to wait for, no filter and no report."""
+    """The least that joins a tap to a network: no event to wait for, no filter and no report."""
     near, far = lab.hosts
     for host in lab.hosts:
         strip(lab, host)
@@ -108,11 +110,16 @@ def _wire_for(lab: Lab) -> Wire:
 def _build_trunk(lab: Lab, host: Host) -> None:
     if lab.switch == "ovs":
         host.run("ovs-vsctl", "add-port", HAND_BRIDGE, UPLINK)
-    else:
-        host.run("ip", "link", "add", HAND_BRIDGE, "up", "type", "bridge")
-        vlan = ("link", UPLINK, "master", HAND_BRIDGE, "type", "vlan", "id", str(HAND_VLAN))
-        host.run("ip", "link", "set", UPLINK, "up")
-        host.run("ip", "link", "add", f"{HAND_BRIDGE}v", "up", *vlan)
+        return
+    trunk = f"link {UPLINK} type vlan id {HAND_VLAN}"
+    if not lab.vlans:
+        (other,) = (each for each in lab.hosts if each != host)
+        trunk = f"type vxlan id {HAND_VLAN} remote {other.address} dstport 4790"
+    host.ip(
+        f"link add {HAND_BRIDGE} up type bridge",
+        f"link set {UPLINK} up",
+        f"link add {HAND_BRIDGE}v up master {HAND_BRIDGE} {trunk}",
+    )
 
 
 def _add_to_ovs(links: IPRoute, tap: str) -> None:
@@ -153,9 +160,7 @@ def _time_one_tap(
     with IPRoute() as links:
         links.link("get", index=1)  # Its first request sets it up, which is not part of wiring.
         began = time.perf_counter()
-        tap = os.open("/dev/net/tun", os.O_RDWR)
-        stack.callback(os.close, tap)
-        fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", name.encode(), IFF_TAP | IFF_NO_PI))
+        tap = make_tap(stack, name)
         wire(links, name)
         while time.perf_counter() - began < GIVE_UP_SECONDS:
             with suppress(OSError):  # A tap that is still down refuses frames.
@@ -163,6 +168,13 @@ def _time_one_tap(
             if select.select([ear], [], [], PROBE_SECONDS)[0]:
                 return time.perf_counter() - began
     raise BenchError(f"No frame from {name} arrived in {GIVE_UP_SECONDS} s.")
+
+
+def make_tap(stack: ExitStack, name: str) -> int:
+    tap = os.open("/dev/net/tun", os.O_RDWR)
+    stack.callback(os.close, tap)
+    fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", name.encode(), IFF_TAP | IFF_NO_PI))
+    return tap
 
 
 def udp_frame(port: Json, mac: str, address: str, udp_port: int) -> bytes:

@@ -78,6 +78,16 @@ def memory_mib(roots: Iterable[int]) -> float:
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
+def running(words: str, under: int) -> list[int]:
+    """That process's descendants whose command lines have these words."""
+    found = []
+    for pid in _family([under]):
+        with suppress(OSError):
+            if words in Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " "):
+                found.append(pid)
+    return found
+
+
 def first_process(beside: Path) -> int:
     """Our id for the first process of another's pid namespace, given that one's folder in /proc."""
     namespace = (beside / "ns/pid").readlink()

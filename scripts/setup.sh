@@ -20,6 +20,7 @@ LAB=(ip:iproute2 ping:iputils-ping nft:nftables mount:mount unshare:util-linux
     dropbear:dropbear-bin ssh:openssh-client)
 OVS=(ovs-vswitchd:openvswitch-switch)
 POSTGRESQL=('/usr/lib/postgresql/*/bin/initdb:postgresql')
+CNI=(/usr/lib/cni/bridge:containernetworking-plugins)
 LINT=(shellcheck:shellcheck)
 LIBVIRT=(libvirtd:libvirt-daemon virsh:libvirt-clients qemu-system-x86_64:qemu-system-x86
     '/usr/lib/*/libvirt/connection-driver/libvirt_driver_qemu.so:libvirt-daemon-driver-qemu')
@@ -128,7 +129,7 @@ case $job in
     lint) kind=dev tools=("${LINT[@]}") ;;
     test) kind=dev tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}" "${LINT[@]}" "${TESTS[@]}") ;;
     compat) kind=dev tools=("${LAB[@]}" "${OVS[@]}") ;;
-    bench) kind=run tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}") ;;
+    bench) kind=run tools=("${LAB[@]}" "${OVS[@]}" "${POSTGRESQL[@]}" "${CNI[@]}") ;;
     *) die "usage: $0 demo|lint|test|compat|bench" ;;
 esac
 
