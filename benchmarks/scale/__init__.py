@@ -29,7 +29,7 @@ OPTIONS = [
         ["--changes"],
         type=click.IntRange(2, 10_000),
         default=300,
-        help="Changes that are followed to their hosts, at each size.",
+        help="Changes that are followed to their hosts, at full size.",
     ),
 ]
 ROUNDS = 5

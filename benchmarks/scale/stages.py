@@ -77,7 +77,7 @@ class Stages:
     async def run(self, shape: Shape, pairs: int, rounds: int, idle_seconds: float) -> Figures:
         await self.first_block(shape)
         await self.churn(pairs // 5 + 1)  # Lets the servers prepare their statements.
-        small = await self.churn(pairs)
+        small = await self.churn(pairs // 2 + 1)
         await self.other_blocks(shape)
         storms = {"All connect with no state": await self.start_afresh()}
         large = await self.churn(pairs)

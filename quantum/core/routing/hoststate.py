@@ -69,7 +69,8 @@ def observe(
 ) -> None:
     """Take a host's word for the routers that it runs, and the floating IPs that it has left."""
     by_router = {status.plain(report.router_id): report for report in reports}
-    own = homes.on_host(ctx, host, by_router)
+    here = homes.on_host(ctx, host, by_router)
+    own = [id for id, home in here.items() if _may_be_news(home, by_router[id])]
     left = translations.by_id(ctx, {status.plain(each.floating_ip_id) for each in surrenders})
     wiring.lock_routers(ctx, *own, *(each.router_id for each in left))
     for router_id, place in {(each.router_id, each.host) for each in left if each.router_id}:
@@ -93,6 +94,12 @@ def observe(
         else:
             its = [each for each in its if each.id in new.working ^ old.working]
         translations.review(ctx, wired, its)
+
+
+def _may_be_news(home: Home, report: RouterReport) -> bool:
+    """A router's many hosts need not queue for its lock to say that all is as well as it was."""
+    details = (home.reason, home.working, report.reason, report.floating_ips)
+    return home.state != report.state or any(details)
 
 
 def _told(
