@@ -101,7 +101,7 @@ def register(ctx: Context, name: str, host: Host, protocol: int) -> Receipt:
 
 def watch(
     ctx: Context, host: str, cursor: str, remembered: scopes.Remembered, can_queue: bool
-) -> tuple[HostUpdate, Interest | None]:
+) -> tuple[HostUpdate, Interest]:
     ctx.caller.require_host(host, AGENT)
     if agent := ctx.tx.first(hoststate.WATCHER, host=host):
         return hoststate.since(ctx, agent, cursor, remembered, can_queue)

@@ -63,8 +63,8 @@ _PLACES = (
 
 def since(
     ctx: Context, agent: AnyRow, cursor: str, remembered: scopes.Remembered, can_queue: bool
-) -> tuple[HostUpdate, Interest | None]:
-    """What has changed for a host since `cursor` and, if nothing has, what to wait for.
+) -> tuple[HostUpdate, Interest]:
+    """What has changed for a host since `cursor`, and what to wait for after that.
 
     `agent` is its row of `WATCHER`. A caller that can queue takes its turn for a whole state.
     """
@@ -125,8 +125,7 @@ def since(
     )
     if watcher.filters and (touched or answer.complete):
         answer = security.add_to(ctx, answer, host, scope.groups, touched)
-    news = answer.complete or answer.names_anything or answer.questions
-    return answer, None if news else Interest(scope.topics, head)
+    return answer, Interest(scope.topics, head)
 
 
 def _settings_digest(ctx: Context) -> int:

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -19,7 +20,7 @@ from quantum.core.context import Context
 from quantum.model.filters import Members
 from quantum.model.hoststate import HostState
 from quantum_agents import server
-from tests.support.protocol import linux_host, report, said, watch
+from tests.support.protocol import linux_host, parked, report, said, watch
 from tests.support.routing import SINGLE, Pretender, new_router
 from tests.support.servers import Cloud
 from tests.support.waiting import wait_for
@@ -73,6 +74,32 @@ def test_a_watch_does_not_read_again_all_that_its_host_follows(cloud, monkeypatc
     assert (len(state.networks), len(state.peers), len(state.members)) == (3, 8, 5)
     assert state == HostState().updated(watch(cloud, "keeper"))
     assert reads == [1]
+
+
+def test_a_watch_that_follows_its_answer_waits_unread_and_misses_nothing(cloud, monkeypatch):
+    monkeypatch.setattr(hosts, "_AT_ONCE_SECONDS", 600)
+    monkeypatch.setattr(hosts, "MAX_WAIT_SECONDS", 600)
+    linux_host(cloud, "host1")
+    token, network = cloud.api.create("token", role="agent", hosts=["host1"]), cloud.network()
+    looks, look = [], hosts.hosts.watch
+    monkeypatch.setattr(hosts.hosts, "watch", lambda *given: looks.append(1) or look(*given))
+
+    def ask(cursor, secret=token["secret"]):
+        return cloud.http("GET", f"/v2.0/hosts/host1/state?wait=600&cursor={cursor}", token=secret)
+
+    cursor = ask("").body["cursor"]
+    between = cloud.port(network, "host1")
+    update = ask(cursor).body
+    assert [port["id"] for port in update["ports"]] == [between["id"]]
+    with ThreadPoolExecutor() as threads:
+        looks.clear()
+        waiting = threads.submit(ask, update["cursor"])
+        wait_for(lambda: parked(cloud), "the watch to wait")
+        assert not looks
+        assert ask(update["cursor"], "another").status == 401
+        cloud.api.delete("token", token["id"])
+        cloud.port(network, "host1")
+        assert waiting.result().status == 401
 
 
 def test_whole_states_take_turns_and_those_who_left_lose_theirs(cloud, monkeypatch):
