@@ -5,13 +5,13 @@ that network or segment. It is made when a host first has to serve, and takes it
 the far end of the pools, where users seldom ask for one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 
 from msgspec.structs import replace
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, select
 
 from quantum.core import addressing, backlog, carriers, journal, network_hosts, presence, teardown
 from quantum.core.context import Context
@@ -42,14 +42,7 @@ _KEPT = (
     .join(agents, agents.c.host == bindings.c.host)
     .where(bindings.c.role == "dhcp", agents.c.network_host, ~agents.c.lost)
 )
-_UNKEPT = (
-    select(subnets.c.network_id)
-    .where(
-        subnets.c.enable_dhcp,
-        func.coalesce(subnets.c.segment_id, subnets.c.network_id).not_in(_KEPT),
-    )
-    .distinct()
-)
+_SERVED = select(*subnets.c["network_id", "segment_id"]).where(subnets.c.enable_dhcp)
 _IS_KEPT = _KEPT.where(bindings.c.port_id == bindparam("port_id"))
 _NETWORK_HOSTS = select(agents.c.host).where(agents.c.network_host)
 
@@ -59,6 +52,7 @@ _Keepers = Callable[[], dict[str, NetworkHost]]
 
 def follow(ctx: Context, facts: Sequence[Fact]) -> None:
     network_ids, hosts = set(), set()
+    gained: Counter[tuple[str, str]] = Counter()
     for fact in facts:
         match fact:
             case Edit(old=Subnet() as subnet) | Edit(new=Subnet() as subnet):
@@ -76,7 +70,7 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
                     journal.renew(ctx, old.network_id)
             case Move(role="dhcp"):
                 network_ids.add(fact.port.network_id)
-                journal.renew(ctx, fact.port.network_id)
+                gained[fact.port.network_id, fact.port.id] += 1 if fact.arrived else -1
             case Move(arrived=True, alone=True):
                 if not _ports(ctx, [fact.port.network_id, fact.segment.id]):
                     network_ids.add(fact.port.network_id)
@@ -84,12 +78,16 @@ def follow(ctx: Context, facts: Sequence[Fact]) -> None:
                 hosts.add(fact.host)
             case Unhosted(kind="network"):
                 network_ids.add(fact.id)
+    for (network_id, _), count in gained.items():
+        if count:  # Its other hosts are told whether it has a network host, and not which.
+            journal.renew(ctx, network_id)
     plain = hosts - {row.host for row in ctx.tx.all(_NETWORK_HOSTS)} if hosts else hosts
     for host in plain:  # It may have begun to run services, or ceased to be a network host.
         network_ids.update(carriers.networks_on(ctx.tx, host))
     if hosts - plain:
         ctx.tx.lock(network_hosts.CHOOSING)
-        unkept = {row.network_id for row in ctx.tx.all(_UNKEPT)}
+        kept = {row.device_id for row in ctx.tx.all(_KEPT)}
+        unkept = {id for id, segment_id in ctx.tx.all(_SERVED) if (segment_id or id) not in kept}
         network_ids.update(backlog.first_few(ctx, "network", unkept - network_ids))
 
     @cache

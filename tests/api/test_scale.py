@@ -168,16 +168,19 @@ def test_a_lost_network_hosts_work_moves_a_little_at_a_time(tmp_path, new_store,
     with Cloud(tmp_path / "state", new_store() + "agent_down_seconds = 3000") as cloud:
         lost = Pretender(cloud, "net1", network_host=True)
         for _ in range(5):
-            cloud.network("10.0.0.0/24")
+            network = cloud.network("10.0.0.0/24")
             new_router(cloud.api, **SINGLE)
         heir = Pretender(cloud, "net2", network_host=True)
         assert (len(lost.state.ports), len(lost.state.routers)) == (5, 5)
+        bystander = Pretender(cloud, "host1")
+        cloud.port(network, "host1"), bystander.catch_up()
         cloud.sql("UPDATE agents SET steady_since = 0")
         cloud.sql("UPDATE agents SET heard_at = 0 WHERE host = 'net1'")
         report(cloud, "net2")
         wait_for(lambda: not cloud.sql("SELECT 1 FROM backlog"), "upkeep to move the rest")
         assert (len(heir.state.ports), len(heir.state.routers)) == (5, 5)
         assert (lost.state.ports, lost.state.routers) == ({}, {})
+        assert not bystander.catch_up().names_anything
         moved = cloud.sql(
             "SELECT count(DISTINCT network_id), count(DISTINCT router_id) FROM changes "
             "WHERE topic = 'host:net2' GROUP BY mark"
