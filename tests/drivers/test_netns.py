@@ -190,6 +190,14 @@ def test_an_instance_that_is_no_network_namespace_is_refused(host, instance, mes
     assert veths(host) == {}
 
 
+def test_a_guest_that_shares_its_hosts_network_is_refused(host):
+    """As a container with the host's network does. The host would get the project's routes."""
+    host.run("sh", "-c", "ip netns attach twin $$")
+    with pytest.raises(PlugError, match="this host's own network"):
+        host.call(driver.plug, new_vif(addresses=(V4,)), "twin")
+    assert veths(host) == {}
+
+
 def test_an_instance_may_be_a_path(host):
     vif = new_vif()
     host.call(driver.plug, vif, "/run/netns/guest")

@@ -45,17 +45,22 @@ class NetnsDriver(VifDriver):
         with (
             _explained(f"plug port {vif.port_id} into {instance!r}"),
             _locked(instance) as namespace,
+            _own_namespace() as host,
         ):
             if namespace is None:
                 raise PlugError(
                     f"There is no network namespace {instance!r} on this host. "
                     "Name the host that has it, or make it with `ip netns add`."
                 )
+            if os.path.sameopenfile(namespace, host):
+                raise PlugError(
+                    f"{instance!r} is this host's own network, which would get the port's "
+                    "addresses and routes. Give the guest a network namespace of its own."
+                )
             if index := _earlier(vif, instance, namespace):
                 _inside(namespace, _configure, vif, index)
             else:
-                with _own_namespace() as host:
-                    _inside(namespace, _create, vif, _mark(vif, instance), host)
+                _inside(namespace, _create, vif, _mark(vif, instance), host)
         return True
 
     def unplug(self, vif: Vif, instance: str) -> None:
