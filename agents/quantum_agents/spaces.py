@@ -98,7 +98,7 @@ class Space:
         self._layout: Layout | None = None
         self._identity: int | None = None
         self._tables: tuple[Table, ...] = ()
-        self._generation: bytes | None = None
+        self._generation: int | None = None
 
     @property
     def identity(self) -> int | None:
@@ -213,15 +213,17 @@ class Space:
 
     def _load(self, tables: tuple[Table, ...]) -> None:
         with self.entered():
-            if survey.rules_generation() != self._generation:
+            if (before := survey.rules_generation()) != self._generation:
                 self._tables = tuple(
                     Table(family=family, name=name, body="")
                     for family, name in survey.table_names()
                     if name.startswith("quantum_")
                 )
             self._generation = None
-            self.nft(*table_commands(tables, self._tables))
-            self._tables, self._generation = tables, survey.rules_generation()
+            commands = list(table_commands(tables, self._tables))
+            self.nft(*commands)
+            # Counted, as to read it again would take another's change meanwhile for its own.
+            self._tables, self._generation = tables, before + bool(commands)
 
     def _make_devices(self, layout: Layout, found: Found) -> bool:
         wanted = {device.name: device for device in layout.devices}

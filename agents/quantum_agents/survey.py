@@ -88,10 +88,10 @@ def survey() -> Found:
     )
 
 
-def rules_generation() -> bytes:
-    """It changes whenever anything in nftables does."""
+def rules_generation() -> int:
+    """It rises by one with each transaction that changes anything in nftables."""
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as line:
-        return _ask(line, _GET_GENERATION, _NETFILTER, flags=0)[0][1][_NFTA_GEN_ID]
+        return int.from_bytes(_ask(line, _GET_GENERATION, _NETFILTER, flags=0)[0][1][_NFTA_GEN_ID])
 
 
 def table_names() -> list[tuple[str, str]]:

@@ -123,6 +123,13 @@ def test_only_a_networks_own_hosts_are_heard_and_damage_is_mended(lab, tap):
     assert not heard_from(three, 0.2)
 
 
+def test_the_rules_of_an_agent_that_died_after_its_last_tunnel_are_removed(host):
+    host.agent.stop(signal.SIGKILL)
+    host.run("nft", "add table inet quantum_tunnels")
+    host.agent.start()
+    wait_for(lambda: "quantum_tunnels" not in host.run("nft", "list", "tables").stdout, "it to go")
+
+
 def test_an_underlay_that_cannot_carry_a_network_is_reported(lab, host, undo):
     undo.callback(host.ip, "link set eth0 mtu 1500")
     host.ip("link set eth0 mtu 1499")

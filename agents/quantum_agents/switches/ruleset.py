@@ -42,7 +42,7 @@ def others_changes() -> object:
 def _generation() -> int | None:
     """The kernel's count of transactions."""
     try:
-        return int.from_bytes(survey.rules_generation())
+        return survey.rules_generation()
     except OSError:
         return None
 
