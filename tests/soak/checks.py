@@ -75,12 +75,13 @@ def unwell(lab, world):
 
 def unserved(guest):
     """By DHCP, router advertisements and the metadata service."""
+    guest.eth0.ask()  # A client that has only just started dies of the signal to renew.
     if not guest.eth0.renew(seconds=5):
         return [f"{guest} gets no lease"]
     guest.eth0.wait(PATIENCE)
     try:
         id = instance_id(guest)
-    except OSError as error:
+    except (OSError, AssertionError) as error:
         return [f"{guest} gets no metadata: {error}"]
     assert id == guest.port_id, f"{guest} was given the metadata of {id}"
     return []
