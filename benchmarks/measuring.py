@@ -73,9 +73,13 @@ def cpu_seconds(roots: Iterable[int]) -> float:
 
 
 def memory_mib(roots: Iterable[int]) -> float:
-    """Resident memory of these processes and their descendants. Shared pages count each time."""
-    pages = sum(int(fields[21]) for fields in _family(roots).values())
-    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+    """Of these processes and their descendants, by PSS: those who share a page each pay a part."""
+    kib = 0
+    for pid in _family(roots):
+        with suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+            sizes = Path(f"/proc/{pid}/smaps_rollup").read_text()
+            kib += sum(map(int, re.findall(r"^Pss: +(\d+)", sizes, re.MULTILINE)))
+    return kib / 1024
 
 
 def running(words: str, under: int) -> list[int]:
