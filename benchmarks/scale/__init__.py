@@ -14,7 +14,7 @@ from benchmarks.measuring import ON_DISK, BenchError, Timing
 from benchmarks.report import Report, Table, Verdict, number
 from benchmarks.scale.blocks import Shape
 from benchmarks.scale.cloud import Cloud
-from benchmarks.scale.stages import Churn, Figures, Stages, Storm
+from benchmarks.scale.stages import AFRESH, RESTART, Churn, Effort, Figures, Stages, Storm
 from quantum.model.hoststate import MAX_WAIT_SECONDS
 from tests.support.postgres import Postgres
 
@@ -37,6 +37,7 @@ MOST_GROWTH = 1.5
 MOST_DELAY_MS = 100
 MOST_WAIT_MS = 2000  # A client's patience, after which it asks whether the server is well.
 MOST_MEMORY = 1.05
+LARGER = 10_000
 
 
 def run(hosts: int, changes: int) -> Report:
@@ -129,8 +130,35 @@ def as_report(figures: Figures) -> Report:
             ["Servers, of a core", "PostgreSQL", "Both servers' MiB, after each round"],
             [[*shares, ", ".join(map(number, memory))]],
         ),
+        Table(
+            "What one host costs the servers and the database, and so what many would.",
+            ["For", "One host", f"{LARGER:,} hosts"],
+            _unit_rows(figures),
+        ),
     ]
     return Report(verdicts, tables)
+
+
+def _unit_rows(figures: Figures) -> list[list[str]]:
+    resting = figures.idle.cpu / figures.idle.elapsed
+
+    def each_ms(effort: Effort, count: int) -> float:
+        return (effort.cpu - resting * effort.elapsed) * 1000 / count
+
+    def crowd(name: str) -> list[str]:
+        ms = each_ms(figures.storms[name].effort, figures.agents)
+        return [f"{number(ms)} CPU ms", f"{number(ms * LARGER / 1000)} CPU s"]
+
+    rest_ms = resting * 1000 / figures.agents
+    told_ms = each_ms(figures.large.effort, sum(each.hosts for each in figures.large.changes))
+    mib = (figures.memory_mib[-1] - figures.small_mib) / figures.agents
+    return [
+        ["A second at rest", f"{number(rest_ms)} CPU ms", f"{rest_ms * LARGER / 1000:.1f} cores"],
+        ["A change that it is told of", f"{number(told_ms)} CPU ms", "The same"],
+        ["Returning with a cursor", *crowd(RESTART)],
+        ["Starting with no state", *crowd(AFRESH)],
+        ["Servers' memory", f"{number(mib * 1024)} KiB", f"{number(mib * LARGER)} MiB"],
+    ]
 
 
 def _create_ms(churn: Churn) -> float:

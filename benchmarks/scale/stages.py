@@ -16,6 +16,10 @@ from benchmarks.scale.cloud import Change, Cloud
 from benchmarks.scale.truth import Guest, served_by
 from benchmarks.scale.wire import Refused
 
+AFRESH = "All agents start with no state"
+RESTART = "All return to restarted servers"
+LOSS = "A network host is lost"
+
 _PROBE_SECONDS = 0.05
 _READS_A_WRITE = 4
 _AWAY_CHANGES = 20
@@ -63,7 +67,9 @@ class Figures(NamedTuple):
     large: Churn
     idle: Effort
     storms: dict[str, Storm]
+    small_mib: float
     memory_mib: list[float]
+    """The servers', after each round."""
 
 
 class Stages:
@@ -78,19 +84,19 @@ class Stages:
         await self.first_block(shape)
         await self.churn(pairs // 5 + 1)  # Lets the servers prepare their statements.
         small = await self.churn(pairs // 2 + 1)
+        small_mib = self._memory_mib()
         await self.other_blocks(shape)
-        storms = {"All connect with no state": await self.start_afresh()}
+        storms = {AFRESH: await self.start_afresh()}
         large = await self.churn(pairs)
         self._say("Idling")
         idle = await self._effort(lambda: asyncio.sleep(idle_seconds))
         memory = [await self.round(pairs // 10 + 1) for _ in range(rounds)]
-        storms["All come back to restarted servers"] = await self.restart_servers()
-        storms["A network host is lost"] = await self.lose_network_host()
+        storms[RESTART] = await self.restart_servers()
+        storms[LOSS] = await self.lose_network_host()
         self._say("Done")
         networks = len({guest.network_id for guest in self._guests})
-        return Figures(
-            shape.hosts + shape.network_hosts, networks, small, large, idle, storms, memory
-        )
+        hosts = shape.hosts + shape.network_hosts
+        return Figures(hosts, networks, small, large, idle, storms, small_mib, memory)
 
     async def first_block(self, shape: Shape) -> None:
         self._say("Building the first block")
@@ -144,7 +150,7 @@ class Stages:
         await cloud.disconnect(everyone)
         await self._all_connect()
         await cloud.audit([everyone[0], *cloud.random.sample(everyone, len(everyone) // 50 + 1)])
-        return memory_mib(server.api_pid for server in cloud.servers)
+        return self._memory_mib()
 
     async def restart_servers(self) -> Storm:
         self._say("Restarting both servers")
@@ -228,6 +234,9 @@ class Stages:
         before = clocks()
         await work()
         return Effort(*(now - then for now, then in zip(clocks(), before, strict=True)))
+
+    def _memory_mib(self) -> float:
+        return memory_mib(server.api_pid for server in self._cloud.servers)
 
     def _add(self, guests: list[Guest]) -> None:
         self._guests += guests
