@@ -181,9 +181,10 @@ def test_exec_gives_a_shell_on_a_terminal_where_ctrl_c_stops_only_the_job(user, 
 
 
 def test_tcpdump_on_the_trunk_shows_the_tags(lab, user, web):
-    pinger = web.popen("ping", "-i", "0.2", "-w", "60", "10.0.0.99", stdout=subprocess.DEVNULL)
+    # Not ping, which gives up on a silent address sooner than tcpdump may start.
+    asker = web.popen("busybox", "arping", "-q", "-w", str(PATIENCE), "-I", "eth0", "10.0.0.99")
     seen = user.run("exec", "trunk", "--", "tcpdump", "-enc1", "-i", "trunk", "vlan and arp")
-    pinger.kill()
+    asker.kill()
     assert f"vlan {web.vif.segment.segmentation_id}," in seen
 
 

@@ -29,7 +29,10 @@ class User:
 
     def attempt(self, *words, input="", **options):
         with self.popen(*words, **options) as process:
-            output, errors = process.communicate(input, PATIENCE)
+            try:
+                output, errors = process.communicate(input, PATIENCE)
+            finally:
+                process.kill()
         return subprocess.CompletedProcess(words, process.returncode, output, errors)
 
     def run(self, *words, **options):
