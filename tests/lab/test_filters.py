@@ -380,5 +380,6 @@ def test_a_hosts_other_firewall_neither_translates_nor_tracks_guests(lab, undo):
     """
     host.run("nft", "-f", "-", input=theirs)
     undo.callback(host.run, "nft", "delete table ip theirs")
+    host.run("conntrack", "-D", "-p", "tcp", "--dport", "22", check=False)  # Earlier tests'.
     assert Session(undo, client, server, 22).works()
     assert "dport=22 " not in host.run("conntrack", "-L", "-w", "0").stdout
