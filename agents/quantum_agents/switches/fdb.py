@@ -2,6 +2,7 @@
 
 import errno
 import socket
+import struct
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from ipaddress import ip_address
@@ -12,10 +13,12 @@ from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl import ndmsg
 from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 
+from quantum_agents import netlink
 from quantum_agents.switches.links import Link, LinkError, Links, dump
 
 EVERY_MAC = "00:00:00:00:00:00"
 _FLAGS_AT = 26  # In a message, past its header.
+_DEVICE = struct.Struct("=20xi")
 
 
 class Entry(NamedTuple):
@@ -82,11 +85,7 @@ def _entries_of(link: Link) -> list[bytes]:
 
 def _parsed(raw: bytes) -> tuple[int, Entry]:
     """By hand, as every audit reads every entry, and pyroute2 is slow to parse."""
-    attributes, offset = {}, _FLAGS_AT + 2
-    while offset < len(raw):
-        length, kind = memoryview(raw)[offset : offset + 4].cast("H")
-        attributes[kind] = raw[offset + 4 : offset + length]
-        offset += (length + 3) & ~3
+    attributes = netlink.attributes(raw[_FLAGS_AT + 2 :])
     end, mac = attributes.get(1), attributes.get(2, b"")  # NDA_DST and NDA_LLADDR.
-    index = memoryview(raw)[20:24].cast("i")[0]
+    (index,) = netlink.fields(_DEVICE, raw)
     return index, Entry(mac.hex(":"), str(ip_address(end)) if end else "")

@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
+
+import msgspec
 
 from quantum.model.questions import Chain
 from quantum_agents.switch import SwitchUnavailable
@@ -24,6 +26,27 @@ _OWN_PORTS = [
     {"match": {"op": "==", "left": {"meta": {"key": "iifgroup"}}, "right": PORT_GROUP}},
     {"accept": None},
 ]
+
+
+class _Chain(TypedDict):
+    family: str
+    table: str
+    name: str
+    hook: NotRequired[str]
+    policy: NotRequired[str]
+
+
+class _Rule(TypedDict):
+    expr: list[dict[str, Any] | str]
+
+
+class _Item(TypedDict, total=False):
+    chain: _Chain
+    rule: _Rule
+
+
+class _Listing(TypedDict):
+    nftables: list[_Item]
 
 
 class Firewalls:
@@ -169,9 +192,11 @@ def _nft_chains(tool: str, as_of: object) -> list[tuple[str, set[str]]]:
 
 
 def _listed(kind: str, *what: str) -> list[Any]:
-    with suppress(ValueError):  # Some versions of nft cannot print all of iptables' rules.
+    # Some versions of nft cannot print all of iptables' rules.
+    with suppress(ValueError, RecursionError, msgspec.ValidationError):
         listing = json.loads(programs.run("nft", "-t", "-j", "list", *what, fine=(0, 1)))
-        return [item[kind] for item in listing["nftables"] if kind in item]
+        items = msgspec.convert(listing, _Listing)["nftables"]
+        return [item[kind] for item in cast(list[Any], items) if kind in item]
     return []
 
 
@@ -181,9 +206,11 @@ def _passed(rule: Any) -> str:
         return ""
     names = set()
     for step in steps[:-1]:
-        match = step.get("match", {})
+        match = step.get("match") if isinstance(step, dict) else None
+        if not isinstance(match, dict):
+            return ""
         by_name = match.get("left") in ({"meta": {"key": "iifname"}}, {"meta": {"key": "oifname"}})
-        names.add(str(match["right"]) if by_name and match["op"] == "==" else "")
+        names.add(str(match.get("right")) if by_name and match.get("op") == "==" else "")
     return names.pop() if len(names) == 1 else ""
 
 

@@ -14,7 +14,7 @@ Element = tuple[str, str]
 Chains = Mapping[str, Sequence[str]]
 """Each one's rules, by its name."""
 
-_ELEMENTS = re.compile(r"\s*elements = \{([^}]*)\}")
+_ELEMENTS = re.compile(r"(?<!\s)\s*elements = \{([^}]*)\}")
 _SET = re.compile(r"(?:set|map) ([\w-]+) \{[^{}]*?" + _ELEMENTS.pattern)
 _PART = re.compile(r"(?ms)^\t(\w+ [\w-]+) \{$(.*?)^\t\}")
 
