@@ -3,14 +3,12 @@
 import errno
 import re
 import socket
-import struct
 
-from quantum_agents import survey
+from quantum_agents import netlink, survey
 from quantum_agents.switches import libnftables, programs
 
 _NETLINK_NETFILTER, _EVENTS = 12, 1 << 6
 _DELETE_TABLE = 0xA02
-_HEADER = struct.Struct("=IHHII")  # Length, type, flags, sequence, sender.
 _ELEMENTS_ALONE = re.compile(r"((add|delete) element .*\n)+")
 _SMALL = 4096  # Characters. A larger change gains little, and only a program can be given up on.
 
@@ -68,8 +66,4 @@ class Deletions:
                 if error.errno != errno.ENOBUFS:
                     raise
                 lost, data = True, b""
-            offset = 0
-            while offset < len(data):
-                length, kind, *_ = _HEADER.unpack_from(data, offset)
-                lost |= kind == _DELETE_TABLE
-                offset += (length + 3) & ~3
+            lost |= any(kind == _DELETE_TABLE for kind, _, _ in netlink.messages(data))
