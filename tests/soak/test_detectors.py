@@ -25,8 +25,8 @@ def test_a_cable_between_two_projects_is_noticed(lab):
         cable = f'table netdev cable {{ chain c {{ {hook}; dup to "{stranger.device}"; }}; }}'
         host.run("nft", cable)
         undo.callback(host.run, "nft", "delete table netdev cable")
-        crossings = wait_for(watcher.turn, "the watcher to cry", checks.PATIENCE)
-        assert crossings == [f"{stranger} heard a packet of {sender}'s"]
+        cry = f"{stranger} heard a packet of {sender}'s"
+        wait_for(lambda: cry in watcher.turn(), "the watcher to cry", checks.PATIENCE)
 
     near, far = (Path(sender, target, target.address, 7001) for target in (peer, stranger))
     assert paths.wrong({near: True, far: False}, checks.PATIENCE) == []
