@@ -1,4 +1,5 @@
 import gc
+import sys
 
 pytest_plugins = [
     "tests.support.labs",
@@ -9,6 +10,10 @@ pytest_plugins = [
 
 
 def pytest_collection_finish():
-    """Or each full collection would walk every test and module, and pause the servers in here."""
+    # Hypothesis also draws from the literals of whichever modules happen to be loaded, so a
+    # seeded test would get other inputs after other tests.
+    if providers := sys.modules.get("hypothesis.internal.conjecture.providers"):
+        providers.is_local_module_file = lambda path: False
+    # Or each full collection would walk every test and module, and pause the servers in here.
     gc.collect()
     gc.freeze()
