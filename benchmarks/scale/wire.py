@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from quantum.model.hoststate import PROTOCOL, PROTOCOL_HEADER
 
 T = TypeVar("T")
 
+_IDLE_SECONDS = 40  # Well before the server would close it, perhaps just as it is used.
 _LENGTH = re.compile(rb"\r\ncontent-length: (\d+)", re.IGNORECASE)
 
 
@@ -33,16 +35,18 @@ class Wire:
             f"{PROTOCOL_HEADER}: {PROTOCOL}\r\nContent-Type: application/json\r\n"
         )
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._used_at = 0.0
 
     async def json(self, method: str, path: str, body: object = None) -> Any:
         return await self.ask(method, path, body, object)
 
     async def ask(self, method: str, path: str, body: object, reply: type[T]) -> T:
-        if self._streams is None or self._streams[0].at_eof():
+        if self._streams is None or time.monotonic() - self._used_at > _IDLE_SECONDS:
             self.close()
             address = self._address
             self._streams = await asyncio.open_connection(address.hostname, address.port)
         reader, writer = self._streams
+        self._used_at = time.monotonic()
         sent = b"" if body is None else msgspec.json.encode(body)
         start = f"{method} /v2.0{path} HTTP/1.1\r\n{self._headers}Content-Length: {len(sent)}"
         try:

@@ -28,7 +28,7 @@ from tests.support.waiting import wait_for
 
 @pytest.fixture
 def cloud(tmp_path):
-    with Cloud(tmp_path / "state") as cloud:
+    with Cloud(tmp_path / "state", "[server]\nagent_down_seconds = 3000") as cloud:
         yield cloud
 
 
