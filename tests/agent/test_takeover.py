@@ -26,6 +26,7 @@ SET_UP = (
     "link set other2 up",
     "address add 10.99.0.1/24 dev other",
     f"route add default via {ROUTER} metric 50",
+    f"route add default via {ROUTER} metric {2**32 - 1}",
     "route add 172.16.0.1 dev eth0",
     "route add 10.8.0.0/16 via 172.16.0.1 src 198.18.0.151 mtu 1300",
     "route add 10.7.0.0/16 via 172.17.0.1 dev eth0 onlink table 1000",

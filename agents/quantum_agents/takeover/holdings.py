@@ -28,7 +28,8 @@ _TABLE, _VIA, _EXPIRES, _NH_ID = 15, 18, 23, 30
 _ONLINK, _CLONED = 0x4, 0x200
 _BY_KERNEL, _BY_RA, _BY_DHCP = 2, 9, 16
 _UNICAST, _SCOPE_LINK = 1, 253
-_RULE_DEVICES = (3, 17)
+_RULE_DEVICES = (3, 17)  # FRA_IIFNAME and FRA_OIFNAME.
+_WORST_METRIC = 0xFFFF_FFFF
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 
 _HOP = struct.Struct("=HBBi")  # Length, flags, weight, device.
@@ -145,7 +146,7 @@ class Holdings(Struct, frozen=True):
     raw_routes: tuple[bytes, ...]
 
     def check(self) -> None:
-        """Raise `ValueError` now for damage that would stop their giving back half-way."""
+        """Raise `ValueError` now if any is malformed, rather than half-way through an undo."""
         try:
             for address in self.addresses:
                 str(address)
@@ -233,7 +234,8 @@ def _stand_in(route: Route) -> Route:
     With the same metric it would be in the way, and the kernel would drop the whole advertisement.
     """
     (metric,) = _NUMBER.unpack(route.attributes.get(_PRIORITY, bytes(4)))
-    return route._replace(attributes={**route.attributes, _PRIORITY: _NUMBER.pack(metric + 1)})
+    worse = _NUMBER.pack(min(metric + 1, _WORST_METRIC))
+    return route._replace(attributes={**route.attributes, _PRIORITY: worse})
 
 
 def _add_route(route: Route) -> None:

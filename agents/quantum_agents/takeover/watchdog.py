@@ -37,7 +37,7 @@ def guarded(folder: Path, journal: Journal, seconds: float) -> Iterator[None]:
             except FileNotFoundError:
                 raise OSError("the watchdog has undone it") from None
         except BaseException:
-            _claim(folder)
+            _begin_undoing(folder)  # The copy in memory will do, whatever is on the disk.
             _undo(folder, journal)
             raise
 
@@ -72,9 +72,14 @@ def watch(folder: str, seconds: str) -> None:
         _undo(Path(folder), journal)
 
 
-def _claim(folder: Path) -> Journal | None:
+def _begin_undoing(folder: Path) -> None:
     with suppress(FileNotFoundError):
         (folder / _PENDING).rename(folder / _UNDOING)
+
+
+def _claim(folder: Path) -> Journal | None:
+    """The journal of what is to be undone. From now on it cannot be confirmed."""
+    _begin_undoing(folder)
     try:
         journal = decoded((folder / _UNDOING).read_bytes(), Journal)
         journal.holdings.check()
