@@ -1,16 +1,33 @@
-"""Takes netlink's messages apart, many times faster than pyroute2. A bad one is an `OSError`."""
+"""Speaks netlink, many times faster than pyroute2. A refusal or a bad message is an `OSError`."""
 
 import errno
 import os
+import socket
 import struct
 from collections.abc import Iterator
 from typing import Any
 
 HEADER = struct.Struct("=IHHII")  # Length, type, flags, sequence, sender.
 ATTRIBUTE = struct.Struct("=HH")  # Length and type.
-ENDS = (2, 3)
-"""The types of the message that ends an answer: an error or acknowledgement, and a dump's last."""
+NETFILTER = 12
+"""The protocol that nftables speaks."""
+ACK, DUMP = 0x4, 0x300
+_REQUEST, _INTERRUPTED = 0x1, 0x10
+_ENDS = (2, 3)  # The types that end an answer: an error or acknowledgement, and a dump's last.
+_TRIES = 10
 _CODE = struct.Struct("=i")
+
+
+def ask(line: socket.socket, kind: int, flags: int, body: bytes) -> list[bytes]:
+    """The whole of each message in the answer. `flags` must have `ACK` or `DUMP`.
+
+    A listing that a change interrupted may lack something, so it is never returned.
+    """
+    for _ in range(_TRIES):
+        line.send(HEADER.pack(HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body)
+        if (answer := _answer(line)) is not None:
+            return answer
+    raise OSError(errno.EBUSY, "Things are changing too fast to be listed")
 
 
 def fields(layout: struct.Struct, data: bytes, offset: int = 0) -> tuple[Any, ...]:
@@ -50,7 +67,20 @@ def attributes(data: bytes, mask: int = 0x3FFF) -> dict[int, bytes]:
     return found
 
 
-def raise_if_refused(end: bytes) -> None:
+def _answer(line: socket.socket) -> list[bytes] | None:
+    """None if it was interrupted. Even then it is read to its end, to leave the line clear."""
+    answer: list[bytes] = []
+    seen = 0
+    while True:
+        for kind, flags, message in messages(line.recv(1 << 16)):
+            seen |= flags
+            if kind in _ENDS:
+                _raise_if_refused(message)
+                return None if seen & _INTERRUPTED else answer
+            answer.append(message)
+
+
+def _raise_if_refused(end: bytes) -> None:
     if code := -fields(_CODE, end, HEADER.size)[0]:
         raise OSError(code, os.strerror(code)) if 0 < code < 4096 else _malformed()
 

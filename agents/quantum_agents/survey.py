@@ -4,16 +4,14 @@ Every namespace is read at every audit. That takes a fraction of a millisecond t
 times as long by `ip` or pyroute2.
 """
 
-import errno
 import socket
 import struct
 import sys
-from collections.abc import Iterator
 from ipaddress import ip_address
 
 from quantum_agents import netlink
 from quantum_agents.layouts import PROTOCOL, Found, FoundDevice, Route
-from quantum_agents.netlink import HEADER
+from quantum_agents.netlink import ACK, DUMP, HEADER
 
 _LINK = struct.Struct("=4xiI4x")  # Index and flags.
 _ADDRESS = struct.Struct("=xB2xi")  # Prefix length and device.
@@ -25,22 +23,13 @@ _NETFILTER = struct.Struct("=B3x")  # Family.
 _GET_LINKS, _GET_ADDRESSES, _GET_ROUTES, _GET_NEIGHBOURS, _GET_RULES = 18, 22, 26, 30, 34
 _PROXIES = struct.pack("=B9xBx", socket.AF_INET, 8)
 _GET_TABLES, _GET_GENERATION = 0xA01, 0xA10
-_NETLINK_NETFILTER = 12
-_REQUEST, _MULTIPART, _INTERRUPTED, _DUMP = 1, 2, 0x10, 0x300
-_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINK, _IFLA_MASTER, _IFLA_LINKINFO = (
-    1,
-    3,
-    4,
-    5,
-    10,
-    18,
-)
+_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU = 1, 3, 4
+_IFLA_LINK, _IFLA_MASTER, _IFLA_LINKINFO = 5, 10, 18
 _IFLA_INFO_KIND = _IFA_ADDRESS = _NDA_DST = _NFTA_TABLE_NAME = _NFTA_GEN_ID = 1
 _RTA_DST, _RTA_OIF, _RTA_GATEWAY, _RTA_MULTIPATH, _RTA_TABLE = 1, 4, 5, 9, 15
 _FRA_FWMARK, _FRA_PROTOCOL = 10, 21
 _FAMILIES = {1: "inet", 2: "ip", 3: "arp", 5: "netdev", 7: "bridge", 10: "ip6"}
 _VERSIONS: dict[int, int] = {socket.AF_INET: 4, socket.AF_INET6: 6}
-_TRIES = 10
 
 _Message = tuple[tuple[int, ...], dict[int, bytes]]
 
@@ -90,13 +79,13 @@ def survey() -> Found:
 
 def rules_generation() -> int:
     """It rises by one with each transaction that changes anything in nftables."""
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as line:
-        return int.from_bytes(_ask(line, _GET_GENERATION, _NETFILTER, flags=0)[0][1][_NFTA_GEN_ID])
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETFILTER) as line:
+        return int.from_bytes(_ask(line, _GET_GENERATION, _NETFILTER, ACK)[0][1][_NFTA_GEN_ID])
 
 
 def table_names() -> list[tuple[str, str]]:
     """The family and name of each nftables table."""
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER) as line:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETFILTER) as line:
         tables = _ask(line, _GET_TABLES, _NETFILTER)
     return [(_FAMILIES[family], _text(table[_NFTA_TABLE_NAME])) for (family,), table in tables]
 
@@ -119,31 +108,11 @@ def _route(family: int, length: int, route: dict[int, bytes], names: dict[int, s
 
 
 def _ask(
-    line: socket.socket, kind: int, head: struct.Struct, flags: int = _DUMP, about: bytes = b""
+    line: socket.socket, kind: int, head: struct.Struct, flags: int = DUMP, about: bytes = b""
 ) -> list[_Message]:
-    request = HEADER.pack(HEADER.size + head.size, kind, _REQUEST | flags, 0, 0)
-    for _ in range(_TRIES):
-        line.send(request + (about or bytes(head.size)))
-        answers = list(_answers(line))
-        if not any(flags & _INTERRUPTED for flags, _ in answers):
-            return [
-                (netlink.fields(head, body), netlink.attributes(body[head.size :]))
-                for _, body in answers
-                if body
-            ]
-    raise OSError(errno.EBUSY, "It is changing too fast to be read")
-
-
-def _answers(line: socket.socket) -> Iterator[tuple[int, bytes]]:
-    while True:
-        for kind, flags, message in netlink.messages(line.recv(1 << 16)):
-            body = message[HEADER.size :]
-            if kind in netlink.ENDS:
-                netlink.raise_if_refused(message)
-                body = b""
-            yield flags, body
-            if not (body and flags & _MULTIPART):
-                return
+    answer = netlink.ask(line, kind, flags, about or bytes(head.size))
+    bodies = (message[HEADER.size :] for message in answer)
+    return [(netlink.fields(head, body), netlink.attributes(body[head.size :])) for body in bodies]
 
 
 def _number(attributes: dict[int, bytes], kind: int) -> int:

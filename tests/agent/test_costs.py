@@ -9,9 +9,11 @@ import pytest
 from quantum_agents import spaces
 from quantum_agents.switches import fdb, links, programs
 from quantum_agents.switches.firewalls import Firewalls
+from quantum_agents.switches.local import Local
 from quantum_agents.switches.nftables import Table
 from quantum_agents.switches.ovs import openflow
 from quantum_agents.switches.ovs.layout import Layout
+from quantum_agents.switches.ovs.patches import Patches
 from quantum_agents.switches.ovs.tables import LEARNED
 from tests.support.waiting import wait_for
 
@@ -74,6 +76,16 @@ def test_a_small_change_that_fails_restores_the_table(shell):
     table.put("port", [("s", "1")])
     table.commit()
     assert "elements = { 0x00000001 }" in shell("nft list table inet one")
+
+
+def test_an_earlier_agents_table_is_removed_and_then_costs_nothing(shell, started):
+    shell("nft add table bridge quantum_patches")
+    patches = Patches(Local({}), userspace=False)
+    patches.commit()
+    assert shell("nft list tables") == ""
+    started.clear()
+    patches.commit()
+    assert started == []
 
 
 def test_only_the_devices_that_have_pins_are_asked_for_their_entries(shell, monkeypatch):

@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 from pyroute2 import IPRoute, NetlinkError
-from pyroute2 import netlink as nl
 from pyroute2.netlink import rtnl
 from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_LOWER_UP, IFF_NOARP, IFF_UP, ifinfmsg
@@ -28,7 +27,6 @@ _SUBJECT = struct.Struct("=BxxBi")  # Family, an address's scope, and the device
 _GROUPS = rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR
 _SCOPE_LINK = 253
 _WITH_BRIDGE_VLANS = 4  # RTEXT_FILTER_BRVLAN_COMPRESSED, the form that events have.
-_DUMP_TRIES = 10
 _SO_RCVBUFFORCE = 33
 _EVENT_BYTES = 1 << 20  # Some 900 events. The default overflows when ten guests start at once.
 
@@ -203,7 +201,8 @@ class Links:
         events: list[tuple[int, bytes]] = []
         while True:
             try:
-                events.extend((kind, message) for kind, _, message in _receive(self._events))
+                heard = netlink.messages(self._events.recv(1 << 16))
+                events.extend((kind, message) for kind, _, message in heard)
             except BlockingIOError:
                 return events
             except OSError as error:
@@ -255,35 +254,14 @@ def _netlink() -> socket.socket:
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
 
 
-def _receive(source: socket.socket) -> Iterator[tuple[int, int, bytes]]:
-    return netlink.messages(source.recv(1 << 16))
-
-
 def dump(kind: int, request: Any) -> list[bytes]:
-    """A whole listing. One that a change interrupted may lack devices, so it is never returned."""
-    request["header"].update(type=kind, flags=nl.NLM_F_REQUEST | nl.NLM_F_DUMP)
+    """A whole listing, as raw messages. `request` is one of pyroute2's."""
     request.encode()
     try:
-        for _ in range(_DUMP_TRIES):
-            if (messages := _dump_once(bytes(request.data))) is not None:
-                return messages
+        with _netlink() as line:
+            return netlink.ask(line, kind, netlink.DUMP, bytes(request.data[netlink.HEADER.size :]))
     except OSError as error:
         raise SwitchUnavailable(f"Cannot list the host's devices: {error.strerror}.") from None
-    raise SwitchUnavailable("The host's devices are changing too fast to be listed.")
-
-
-def _dump_once(request: bytes) -> list[bytes] | None:
-    messages: list[bytes] = []
-    with _netlink() as source:
-        source.send(request)
-        while True:
-            for kind, flags, message in _receive(source):
-                if flags & nl.NLM_F_DUMP_INTR:
-                    return None
-                if kind in netlink.ENDS:
-                    netlink.raise_if_refused(message)
-                    return messages
-                messages.append(message)
 
 
 def _addresses() -> defaultdict[int, frozenset[str]]:

@@ -30,11 +30,13 @@ class Table:
         self._owned: dict[Hashable, frozenset[Element]] = {}
         self._owners: Counter[Element] = Counter()
         self._was_there: dict[Element, bool] = {}
+        """For each element put or taken since the last commit, whether the kernel has it."""
         self._shape: tuple[Mapping[str, str], Chains] = {}, {}
         self._committed_shape: tuple[Mapping[str, str], Chains] = self._shape
         self._rules: dict[str, list[str]] | None = None
         """Its parts as `nft` lists them, but for those that were shaped since it last did."""
         self._audited: object = None
+        """`others_changes` at the last audit that listed it."""
 
     @property
     def raised(self) -> bool:
@@ -89,8 +91,10 @@ class Table:
             table._rules, table._committed_shape = rules, table._shape
 
     def remove(self) -> None:
+        """Even one that an earlier agent left. It runs no program if the kernel has none."""
         self._rules, self._was_there = None, {}
-        ruleset.change(self._deletion())
+        if ruleset.has_table(*self._name.split()):
+            ruleset.change(self._deletion())
 
     def audit(self) -> None:
         if self._rules is None or self._was_there:

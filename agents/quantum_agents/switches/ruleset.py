@@ -5,12 +5,14 @@ import re
 import socket
 
 from quantum_agents import netlink, survey
+from quantum_agents.switch import SwitchUnavailable
 from quantum_agents.switches import libnftables, programs
 
-_NETLINK_NETFILTER, _EVENTS = 12, 1 << 6
+_EVENTS = 1 << 6  # NFNLGRP_NFTABLES, as a mask.
 _DELETE_TABLE = 0xA02
 _ELEMENTS_ALONE = re.compile(r"((add|delete) element .*\n)+")
-_SMALL = 4096  # Characters. A larger change gains little, and only a program can be given up on.
+# In characters. A longer script gains little from the library, whose call has no time limit.
+_SMALL = 4096
 
 _own_changes = 0
 
@@ -31,6 +33,13 @@ def change(script: str) -> None:
         _own_changes += 1
 
 
+def has_table(family: str, name: str) -> bool:
+    try:
+        return (family, name) in survey.table_names()
+    except OSError as error:
+        raise SwitchUnavailable(f"Cannot list nftables' tables: {error.strerror}.") from None
+
+
 def others_changes() -> object:
     """Two of these are equal only if no one else has changed the host's nftables in between."""
     generation = _generation()
@@ -46,8 +55,10 @@ def _generation() -> int | None:
 
 
 class Deletions:
+    """Hears at once of a table's deletion, which should not wait for the next audit."""
+
     def open(self) -> None:
-        self._events = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_NETFILTER)
+        self._events = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, netlink.NETFILTER)
         self._events.bind((0, _EVENTS))
         self._events.setblocking(False)
 

@@ -9,7 +9,6 @@ from collections.abc import Collection, Mapping
 from ipaddress import ip_address
 
 from quantum.model.hoststate import HostNetwork, Peer
-from quantum_agents import survey
 from quantum_agents.switches.fdb import EVERY_MAC, Entry, Fdb
 from quantum_agents.switches.links import Link, LinkError, Tunnel
 from quantum_agents.switches.local import Local, is_own, own_name
@@ -19,7 +18,6 @@ from quantum_agents.switches.shield import PORT_GROUP
 PORT = 4789
 OVERHEAD = {4: 50, 6: 70}
 NO_VXLAN = "This kernel has no VXLAN devices. Run `modprobe vxlan`."
-_TABLE = "inet", "quantum_tunnels"
 _VNI = "@th,96,24"
 _RULES = f"""
     set vnis {{ typeof {_VNI}; }}
@@ -38,7 +36,7 @@ class Tunnels:
         self._local, self._links, self._fdb = local, local.links, Fdb(local.links)
         self.address = address
         self._version = ip_address(address).version if address else 0
-        self._filter = Table(*_TABLE, _RULES)
+        self._filter = Table("inet", "quantum_tunnels", _RULES)
         self._peers: dict[str, tuple[str, list[Entry]]] = {}
         self._wanted: defaultdict[str, Counter[Entry]] = defaultdict(Counter)
         """By segment, each entry and the number of ports that need it."""
@@ -114,8 +112,7 @@ class Tunnels:
             if self._damaged or (old and old.index) != (new and new.index):
                 self._dirty[id].update(self._wanted[id], self._fdb.held[new.index] if new else ())
                 self._filter.put(id, [("vnis", str(_vni(new)))] if new else [])
-        # An earlier run may have ended between its last device and the table.
-        if not self._devices and (before or _TABLE in survey.table_names()):
+        if not self._devices:
             self._filter.remove()
         self._failures = {}
         self.commit()

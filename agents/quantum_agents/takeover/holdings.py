@@ -19,7 +19,6 @@ from quantum_agents import netlink
 from quantum_agents.netlink import ATTRIBUTE, HEADER
 
 _NEWADDR, _DELADDR, _GETADDR, _NEWROUTE, _DELROUTE, _GETROUTE, _GETRULE = 20, 21, 22, 24, 25, 26, 34
-_REQUEST, _ACK, _INTERRUPTED, _DUMP = 0x1, 0x4, 0x10, 0x300
 _REPLACE, _CREATE, _APPEND = 0x100, 0x400, 0x800
 _IFA_ADDRESS, _IFA_LOCAL, _IFA_LABEL, _IFA_FLAGS = 1, 2, 3, 8
 _NODAD, _DADFAILED, _PERMANENT = 0x2, 0x8, 0x80
@@ -251,31 +250,19 @@ def _add_route(route: Route) -> None:
 
 def _change(doing: str, kind: int, flags: int, body: bytes, already: int) -> None:
     try:
-        _ask(kind, _ACK | flags, body)
+        _ask(kind, netlink.ACK | flags, body)
     except OSError as error:
         if error.errno != already:
             raise OSError(f"cannot {doing}: {error.strerror}") from None
 
 
 def _dump(kind: int, size: int) -> list[bytes]:
-    for _ in range(10):
-        with suppress(InterruptedError):
-            return [raw for raw in _ask(kind, _DUMP, bytes(size)) if raw[0] in _FAMILIES]
-    raise OSError("the host's addresses and routes are changing too fast to be listed")
+    return [raw for raw in _ask(kind, netlink.DUMP, bytes(size)) if raw[0] in _FAMILIES]
 
 
 def _ask(kind: int, flags: int, body: bytes) -> list[bytes]:
-    answers: list[bytes] = []
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as kernel:
-        kernel.send(HEADER.pack(HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body)
-        while True:
-            for kind, flags, message in netlink.messages(kernel.recv(1 << 16)):
-                if flags & _INTERRUPTED:
-                    raise InterruptedError
-                if kind in netlink.ENDS:
-                    netlink.raise_if_refused(message)
-                    return answers
-                answers.append(message[HEADER.size :])
+        return [message[HEADER.size :] for message in netlink.ask(kernel, kind, flags, body)]
 
 
 def _attributes(data: bytes) -> dict[int, bytes]:

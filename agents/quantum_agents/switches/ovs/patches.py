@@ -51,7 +51,7 @@ class Patches:
     def commit(self) -> None:
         if self._in_use:
             self._table.commit()
-        elif self._table.raised:
+        else:
             self._table.remove()
 
     def audit(self) -> None:
