@@ -3,7 +3,6 @@
 import logging
 import os
 import queue
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ from quantum_agents.audits import Audits
 from quantum_agents.inquiry import Inquirer
 from quantum_agents.orders import Runner
 from quantum_agents.reconciler import Reconciler
-from quantum_agents.server import Reporter, Watcher
+from quantum_agents.server import Reporter, Watcher, start_threads
 from quantum_agents.service import Service, Surroundings
 from quantum_agents.services import Services
 from quantum_agents.store import Store
@@ -89,9 +88,7 @@ class Agent:
         if saved is not None:
             self._reconciler.want(saved)
         self._publish()
-        for task in (self._watcher.run, self._reporter.run):
-            threading.Thread(target=self._supervise, args=[task], daemon=True).start()
-
+        start_threads(self._watcher, self._reporter, self._post)
         self._audits = Audits(time.monotonic())
         pause = _FIRST_RETRY_SECONDS
         while True:
@@ -161,14 +158,3 @@ class Agent:
             os.eventfd_read(self._doorbell)
         while not self._calls.empty():
             self._calls.get()()
-
-    def _supervise(self, task: Callable[[], None]) -> None:
-        """An agent that lost a thread would look healthy and do nothing, so it ends instead."""
-        try:
-            task()
-        except Exception as error:
-            self._post(partial(_raise, error))
-
-
-def _raise(error: Exception) -> None:
-    raise error

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Container, Mapping
+from functools import partial
 from itertools import islice
 from typing import NoReturn, TypeVar
 from urllib.parse import quote
@@ -42,7 +43,8 @@ T = TypeVar("T")
 SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
-_HOLD_SECONDS = 0.1  # Long enough for a quick plug, whose three steps then take one report.
+# A quick plug's news (port ready, order done, port wired) comes within this, and takes one report.
+_HOLD_SECONDS = 0.1
 _MAX_OUTCOMES = 20  # In one report. Each may hold a long description.
 _IDS_IN_A_LINE = 20
 _HEADERS = {PROTOCOL_HEADER: str(PROTOCOL)}
@@ -320,7 +322,7 @@ class Watcher:
             # After a failure, only an answer shows that the host is in step again.
             wait = self._pace.seconds(MAX_WAIT_SECONDS) if self.in_touch else 0
             query = {"cursor": before.cursor, "wait": wait}
-        else:  # Whole states are given in turn, so a silence need not mean that the server is ill.
+        else:  # A server queues requests for whole states, so a long silence is no sign of a fault.
             query = {"wait": MAX_WAIT_SECONDS}
         update = get_state(self._client, self._host, query)
         if before is None and not update.complete:
@@ -340,6 +342,28 @@ class Watcher:
             log.info("%sHost %s has news%s.", ids, self._host, _summary(update))
         self._reporter.lag.heard()
         self._heard(state, update)
+
+
+def start_threads(
+    watcher: Watcher, reporter: Reporter, post: Callable[[Callable[[], None]], None]
+) -> None:
+    """`post` leaves a call for the agent's main loop.
+
+    An agent that lost a thread would look healthy and do nothing, so that loop raises its error.
+    """
+
+    def supervise(task: Callable[[], None]) -> None:
+        try:
+            task()
+        except Exception as error:
+            post(partial(_raise, error))
+
+    for task in (watcher.run, reporter.run):
+        threading.Thread(target=supervise, args=[task], daemon=True).start()
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _summary(update: HostUpdate) -> str:

@@ -222,7 +222,7 @@ class Space:
             self._generation = None
             commands = list(table_commands(tables, self._tables))
             self.nft(*commands)
-            # Counted, as to read it again would take another's change meanwhile for its own.
+            # The generation is worked out, not read again, which could hide someone else's change.
             self._tables, self._generation = tables, before + bool(commands)
 
     def _make_devices(self, layout: Layout, found: Found) -> bool:

@@ -193,5 +193,6 @@ def test_other_programs_firewalls(chains, legacy):
 
     with only(), patch.object(programs, "run", run), patch.object(firewalls, "_read") as read:
         read.return_value = ["filter"]
-        firewalls._obstacles(["qb*"], True), firewalls.forwarding()
+        (others := firewalls.Firewalls()).problems(["qb*"])
+        others.audit(hooked=True), firewalls.forwarding()
         firewalls.entering(4789, "192.0.2.1")

@@ -22,7 +22,7 @@ from quantum_agents.orders import Runner
 from quantum_agents.remote.cables import Cables
 from quantum_agents.remote.plan import Link
 from quantum_agents.remote.reconciler import POLL_SECONDS, Reconciler
-from quantum_agents.server import Reporter, Retry, Watcher
+from quantum_agents.server import Reporter, Retry, Watcher, start_threads
 from quantum_agents.store import Store
 
 log = logging.getLogger(__name__)
@@ -123,8 +123,7 @@ class RemoteAgent:
         watcher = Watcher(
             self._client, host.name, store, reporter=reporter, heard=heard, failed=tried
         )
-        for task in (watcher.run, reporter.run):
-            threading.Thread(target=self._supervise, args=[task], daemon=True).start()
+        start_threads(watcher, reporter, self._calls.put)
 
     def _finish(self, host: str, reporter: Reporter, order: Order, outcome: Outcome) -> None:
         if order.vif.driver == self._pattern.hypervisor:
@@ -167,13 +166,6 @@ class RemoteAgent:
             self._ready(hosts)
             self._ready = None
 
-    def _supervise(self, task: Callable[[], None]) -> None:
-        """An agent that lost a thread would look healthy and do nothing, so it ends instead."""
-        try:
-            task()
-        except Exception as error:
-            self._calls.put(partial(_raise, error))
-
 
 def hosts_of(client: Client) -> list[str]:
     """Those that its token names."""
@@ -185,7 +177,3 @@ def hosts_of(client: Client) -> list[str]:
 def _wherever_it_is(order: Order) -> Order:
     """A port that is being unplugged does not follow its guest, so the unplug must."""
     return replace(order, vif=replace(order.vif, host="")) if order.action == "unplug" else order
-
-
-def _raise(error: Exception) -> None:
-    raise error

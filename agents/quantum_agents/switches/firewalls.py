@@ -8,7 +8,6 @@ import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -53,6 +52,9 @@ class Firewalls:
     def __init__(self) -> None:
         self._bridges: Collection[str] = ()
         self._found: list[str] = []
+        self._listings: dict[str, list[tuple[str, set[str]]]] = {}
+        """What `_dropping` gave for each tool, when `others_changes` was `_listed_at`."""
+        self._listed_at: object = None
         self.changed = False
         """Whether `problems` has a new answer."""
 
@@ -63,8 +65,29 @@ class Firewalls:
 
     def audit(self, *, hooked: bool = False) -> None:
         """`hooked` is whether a bridge calls br_netfilter whatever the sysctls say."""
-        before, self._found = self._found, _obstacles(self._bridges, hooked)
+        before, self._found = self._found, self._obstacles(hooked)
         self.changed |= before != self._found
+
+    def _obstacles(self, hooked: bool) -> list[str]:
+        found = {}
+        for tool in _tools(hooked) if self._bridges else ():
+            for chain, passed in (*self._nft_chains(tool), *_legacy_chain(tool)):
+                if blocked := sorted(name for name in self._bridges if name not in passed):
+                    unhook = f"Run `sysctl net.bridge.bridge-nf-call-{tool}=0`, or have"
+                    found[chain] = (
+                        f"The chain {chain} drops what it does not know, and br_netfilter shows it "
+                        f"guests' frames. {'Have' if hooked else unhook} the "
+                        f"chain accept all that comes in by {' and '.join(blocked)}, as with "
+                        f"`{' '.join(_accepting(tool, blocked[0]))}`."
+                    )
+        return list(found.values())
+
+    def _nft_chains(self, tool: str) -> list[tuple[str, set[str]]]:
+        if (others := ruleset.others_changes()) != self._listed_at:
+            self._listings, self._listed_at = {}, others
+        if tool not in self._listings:
+            self._listings[tool] = list(_dropping(tool))
+        return self._listings[tool]
 
 
 def bridging(bridge: str, *, hooked: bool) -> list[Chain]:
@@ -72,8 +95,9 @@ def bridging(bridge: str, *, hooked: bool) -> list[Chain]:
     tools = _tools(hooked)
     families = {"bridge", *(family for tool in tools for family in _FAMILIES[tool])}
     found = []
-    for chain, rules in _foreign_chains(families):
+    for chain in _foreign_chains(families):
         family, table, name = place = chain["family"], chain["table"], chain["name"]
+        rules = _rules_beside(chain)
         if bridge in set(map(_passed, rules)) or any(r["expr"] == _OWN_PORTS for r in rules):
             continue
         command: tuple[str, ...] = ("nft", "insert", "rule", *place, "iifname", bridge, "accept")
@@ -93,10 +117,10 @@ def bridging(bridge: str, *, hooked: bool) -> list[Chain]:
 
 
 def forwarding() -> list[Chain]:
-    """Those in a namespace that is the agent's alone."""
+    """Other programs' forward chains, in a namespace that should have only the agent's."""
     return [
         _described(chain, ("nft", "delete", "table", chain["family"], chain["table"]))
-        for chain, _ in _foreign_chains({"ip", "ip6", "inet"})
+        for chain in _foreign_chains({"ip", "ip6", "inet"})
     ]
 
 
@@ -104,22 +128,23 @@ def refusing(hook: str) -> set[str]:
     """The names of other programs' chains that drop by default, or whose table has a rule to."""
     return {
         _described(chain, ()).name
-        for chain, rules in _foreign_chains({"ip", "ip6", "inet", "bridge"}, hook)
-        if chain.get("policy") == "drop" or any(map(_refuses, rules))
+        for chain in _foreign_chains({"ip", "ip6", "inet", "bridge"}, hook)
+        if chain.get("policy") == "drop" or any(map(_refuses, _rules_beside(chain)))
     }
 
 
 def entering(udp_port: int, address: str) -> list[Chain]:
-    """Those that may refuse what comes to a port of the host's, and do not accept it by number."""
+    """The chains that may refuse what comes to this UDP port, and do not accept it by number."""
     tool = "ip6tables" if ":" in address else "iptables"
     accept = "-I", "INPUT", "-p", "udp", "--dport", str(udp_port), "-j", "ACCEPT"
     found, wary = [], refusing("input")
-    for chain, rules in _foreign_chains(_FAMILIES[tool], "input"):
+    for chain in _foreign_chains(_FAMILIES[tool], "input"):
         family, table, name = place = chain["family"], chain["table"], chain["name"]
         command: tuple[str, ...] = ("nft", "insert", "rule", *place, "udp", "dport")
         command += str(udp_port), "accept"
         if family != "inet" and (table, name) == ("filter", "INPUT") and not programs.lack(tool):
             command = tool, *accept
+        rules = _rules_beside(chain)
         accepting = (json.dumps(rule["expr"]) for rule in rules if {"accept": None} in rule["expr"])
         described = _described(chain, command)
         if described.name in wary and not re.search(rf"\b{udp_port}\b", " ".join(accepting)):
@@ -136,14 +161,16 @@ def _refuses(rule: Any) -> bool:
     return any("drop" in step or "reject" in step or step == _REJECT for step in rule["expr"])
 
 
-def _foreign_chains(
-    families: Collection[str], hook: str = "forward"
-) -> Iterator[tuple[Any, list[Any]]]:
+def _foreign_chains(families: Collection[str], hook: str = "forward") -> Iterator[Any]:
     for chain in _listed("chain", "chains"):
-        family, table = chain["family"], chain["table"]
-        foreign = family in families and not table.startswith("quantum_")
+        foreign = chain["family"] in families and not chain["table"].startswith("quantum_")
         if foreign and chain.get("hook") == hook:
-            yield chain, _listed("rule", "table", family, table)
+            yield chain
+
+
+def _rules_beside(chain: Any) -> list[Any]:
+    """All those of its table, as it may jump to any of them."""
+    return _listed("rule", "table", chain["family"], chain["table"])
 
 
 def _described(chain: Any, command: tuple[str, ...]) -> Chain:
@@ -156,6 +183,7 @@ def _accepting(tool: str, bridge: str) -> tuple[str, ...]:
 
 
 def _tools(hooked: bool) -> list[str]:
+    """Which of iptables and ip6tables are shown what crosses a bridge."""
     return [
         tool
         for tool in _FAMILIES
@@ -163,32 +191,12 @@ def _tools(hooked: bool) -> list[str]:
     ]
 
 
-def _obstacles(bridges: Collection[str], hooked: bool) -> list[str]:
-    found = {}
-    for tool in _tools(hooked) if bridges else ():
-        for chain, passed in (*_nft_chains(tool, ruleset.others_changes()), *_legacy_chain(tool)):
-            if blocked := sorted(name for name in bridges if name not in passed):
-                unhook = f"Run `sysctl net.bridge.bridge-nf-call-{tool}=0`, or have"
-                found[chain] = (
-                    f"The chain {chain} drops what it does not know, and br_netfilter shows it "
-                    f"guests' frames. {'Have' if hooked else unhook} the "
-                    f"chain accept all that comes in by {' and '.join(blocked)}, as with `{tool} "
-                    f"-I FORWARD -i {blocked[0].replace('*', '+')} -j ACCEPT`."
-                )
-    return list(found.values())
-
-
-@lru_cache(maxsize=len(_FAMILIES))
-def _nft_chains(tool: str, as_of: object) -> list[tuple[str, set[str]]]:
+def _dropping(tool: str) -> Iterator[tuple[str, set[str]]]:
     """Each chain that drops by default, and the devices from which it accepts everything."""
-    found = []
-    for chain in _listed("chain", "chains"):
-        hook = chain.get("hook"), chain.get("policy")
-        if hook == ("forward", "drop") and chain["family"] in _FAMILIES[tool]:
-            family, table, name = chain["family"], chain["table"], chain["name"]
-            rules = _listed("rule", "table", family, table)
-            found.append((f"{name} of the table {family} {table}", set(map(_passed, rules))))
-    return found
+    for chain in _foreign_chains(_FAMILIES[tool]):
+        if chain.get("policy") == "drop":
+            name = f"{chain['name']} of the table {chain['family']} {chain['table']}"
+            yield name, set(map(_passed, _rules_beside(chain)))
 
 
 def _listed(kind: str, *what: str) -> list[Any]:
@@ -201,6 +209,7 @@ def _listed(kind: str, *what: str) -> list[Any]:
 
 
 def _passed(rule: Any) -> str:
+    """The device whose packets the rule accepts, whatever they are. Empty for any other rule."""
     steps = [step for step in rule["expr"] if "counter" not in step]
     if steps[-1:] != [{"accept": None}]:
         return ""
