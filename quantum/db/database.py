@@ -10,7 +10,7 @@ from sqlalchemy.exc import DBAPIError
 from quantum.db import changelog, engines
 from quantum.db.drivers import Driver, SqliteDriver
 from quantum.db.sqlite_guard import SqliteGuard
-from quantum.db.transaction import Contended, Tx
+from quantum.db.transaction import COMMIT, Contended, Tx
 from quantum.db.trouble import DAMAGED, READ_ONLY, trouble_as_503, trouble_of
 from quantum.errors import OutcomeUnknown, ServerOutdated, ServiceUnavailable
 
@@ -20,7 +20,6 @@ _DEADLOCK = "40P01"
 _ATTEMPTS = 5
 _BEGIN_WRITE = {False: "BEGIN IMMEDIATE", True: "BEGIN ISOLATION LEVEL READ COMMITTED"}
 _BEGIN_READ = {False: "BEGIN", True: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
-_COMMIT = text("COMMIT")
 _CLOCK = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
 
 
@@ -51,7 +50,7 @@ class Database:
         with self._transaction(_BEGIN_READ[self.postgres]) as tx:
             result = work(tx)
             if self.postgres:  # The pool would roll it back, and more slowly.
-                tx.run(_COMMIT)
+                tx.run(COMMIT)
         return result
 
     def write(self, work: Callable[[Tx], T]) -> T:
@@ -128,7 +127,7 @@ class Database:
 
 def _commit(tx: Tx) -> None:
     try:
-        tx.run(_COMMIT)
+        tx.commit()
     except DBAPIError as error:
         if not error.connection_invalidated:
             raise

@@ -52,6 +52,10 @@ class Driver(ABC):
         except self._error as error:
             self._fail(ready.sql, error)
 
+    def is_spoiled(self) -> bool:
+        """Whether a failed statement has doomed the transaction."""
+        return False
+
     @abstractmethod
     def _begin(self, opening: str, look: Compiled) -> Outcome: ...
 

@@ -8,7 +8,7 @@ from typing import Any
 from psycopg import RawCursor
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.errors import error_from_result
-from psycopg.pq import ExecStatus
+from psycopg.pq import ExecStatus, TransactionStatus
 from sqlalchemy import Connection
 
 from quantum.db.drivers import Driver, Outcome
@@ -25,6 +25,9 @@ class PostgresDriver(Driver):
         if __name__ not in connection.info:  # That lasts as long as the session does.
             connection.info[__name__] = Transformer(self._raw), {}
         self._values, self._prepared = connection.info[__name__]
+
+    def is_spoiled(self) -> bool:
+        return bool(self._libpq.transaction_status == TransactionStatus.INERROR)
 
     def _begin(self, opening: str, look: Compiled) -> Outcome:
         """All in one round trip."""

@@ -14,6 +14,7 @@ AnyRow = Any
 """A named tuple."""
 Rows = Sequence[AnyRow]
 
+COMMIT = text("COMMIT")
 _CHUNK = 512  # Values in one IN list: far below what either database allows.
 # A set-returning function yields its rows in order, so the locks are taken in order.
 _LOCK = text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
@@ -113,6 +114,13 @@ class Tx:
         listed = list(ids)
         chunks = (listed[start : start + _CHUNK] for start in range(0, len(listed), _CHUNK))
         return [row for chunk in chunks for row in self.all(statement, ids=chunk, **values)]
+
+    def commit(self) -> None:
+        if self._driver.is_spoiled():  # PostgreSQL would roll back, and report no error.
+            raise RuntimeError(
+                "A statement failed and its error was caught, so the transaction cannot commit."
+            )
+        self.run(COMMIT)
 
     def take_its_time(self) -> None:
         """Lift PostgreSQL's limits on pausing and on waiting for locks, for long work."""

@@ -1,7 +1,7 @@
 """What the busiest requests ask of the database, and the drivers that ask it."""
 
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from sqlalchemy import Engine, bindparam, column, event, select, table, text
@@ -104,6 +104,20 @@ def test_statements_still_run_after_a_failure_a_change_of_schema_and_many_others
         names = [row.name for row in database.read(lambda tx: tx.all(PREPARED))]
         assert 0 < len(names) <= 5
         assert all(name.startswith("quantum") for name in names)
+
+
+def test_a_write_that_hides_a_failed_statement_is_acknowledged_only_if_it_is_kept(database):
+    def work(tx):
+        tx.run(ADD, id=100)
+        with suppress(IntegrityError):
+            tx.connection.execute(ADD.values(id=1))  # As a plugin runs it.
+
+    if database.postgres:
+        with pytest.raises(RuntimeError, match="cannot commit"):
+            database.write(work)
+    else:
+        database.write(work)
+    assert among(database, [100]) == ([] if database.postgres else [100])
 
 
 def test_a_transaction_that_has_ended_runs_nothing(database):
