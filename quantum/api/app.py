@@ -5,6 +5,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Mapping
+from functools import partial
 from http.client import responses
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -39,6 +40,7 @@ from quantum.api.v2 import (
 from quantum.core.service import Crowded, Service
 from quantum.errors import (
     ApiError,
+    HTTPBadRequest,
     HTTPInternalServerError,
     HTTPMethodNotAllowed,
     HTTPNotFound,
@@ -184,7 +186,9 @@ class App:
 
 def _mapper(endpoints: Iterable[Endpoint]) -> Mapper:
     by_path: dict[str, dict[str, Handler]] = {}
-    for method, path, handler, _ in endpoints:
+    for method, path, handler, about in endpoints:
+        if method in ("PUT", "DELETE") and about and not about.conditional:
+            handler = partial(_unconditional, handler)
         if by_path.setdefault(path, {}).setdefault(method, handler) is not handler:
             raise LoadError(f"Two plugins both serve {method} {path}. Disable one of them.")
     mapper = Mapper(controller_scan=None, register=False)
@@ -194,6 +198,14 @@ def _mapper(endpoints: Iterable[Endpoint]) -> Mapper:
         mapper.matchlist[-1].template = openapi.template(path)
     mapper.create_regs([])
     return mapper
+
+
+def _unconditional(handler: Handler, exchange: Exchange) -> Reply | Wait:
+    """Whoever sends If-Match counts on it, so it is refused where it would not be heeded."""
+    if exchange.request.environ.get("HTTP_IF_MATCH", "*").strip() != "*":
+        exchange.read(lambda ctx: None)  # A stranger gets 401.
+        raise HTTPBadRequest("This request cannot depend on a revision. Leave out If-Match.")
+    return handler(exchange)
 
 
 def _encoded(reply: Reply) -> Encoded:

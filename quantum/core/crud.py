@@ -8,7 +8,7 @@ from quantum.core.context import Context
 from quantum.core.fields import Values
 from quantum.core.owned import TAGS, OwnedResource
 from quantum.core.resource import Resource
-from quantum.errors import HTTPBadRequest, RevisionNumberConstraintFailed
+from quantum.errors import RevisionNumberConstraintFailed
 from quantum.model.quotas import KINDS
 
 R = TypeVar("R")
@@ -65,6 +65,16 @@ def retag(
     return tags
 
 
+def check_revision(resource: Resource[R], record: R, revisions: Collection[int]) -> None:
+    """With no `revisions`, any will do. The caller holds the record's lock."""
+    current = getattr(record, "revision_number", None)
+    if revisions and current not in revisions:
+        raise RevisionNumberConstraintFailed(
+            f"Constrained to {', '.join(map(str, revisions))}, but current revision is {current}. "
+            f"Read the {resource.name} again."
+        )
+
+
 def _check_bulk(ctx: Context, resource: Resource[R], items: Sequence[Values]) -> None:
     """Spare the work, and the locks, of a member's bulk that would be refused in the end."""
     if resource.name in KINDS and ctx.caller.role == "member":
@@ -78,12 +88,5 @@ def _take(
     resource.lock(ctx, id, [values])
     record = resource.find(ctx, id)
     resource.authorize(ctx, record)
-    current = getattr(record, "revision_number", None)
-    if revisions and current is None:
-        raise HTTPBadRequest(f"{resource.collection} have no revisions. Leave out If-Match.")
-    if revisions and current not in revisions:
-        raise RevisionNumberConstraintFailed(
-            f"Constrained to {', '.join(map(str, revisions))}, but current revision is {current}. "
-            f"Read the {resource.name} again."
-        )
+    check_revision(resource, record, revisions)
     return record

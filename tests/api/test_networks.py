@@ -82,6 +82,22 @@ def test_if_match_guards_updates_tags_and_deletes(common):
     assert common.http("DELETE", path, headers={"If-Match": "revision_number=2"}).status == 204
 
 
+def test_a_change_that_cannot_heed_if_match_refuses_it(common):
+    paths = common.http("GET", "/v2.0/openapi.json").body["paths"]
+    heedless = [
+        (method.upper(), re.sub(r"{.*?}", "x", path))
+        for path, methods in paths.items()
+        for method in ("put", "delete")
+        if method in methods and "412" not in methods[method]["responses"]
+    ]
+    assert ("DELETE", "/v2.0/quotas/x") in heedless
+    for request in heedless:
+        reply = common.http(*request, headers={"If-Match": "revision_number=1"})
+        assert reply.status == 400, request
+        assert "Leave out If-Match" in reply.body["NeutronError"]["message"]
+    assert common.http("DELETE", "/v2.0/quotas/x", headers={"If-Match": "*"}).status == 204
+
+
 def test_deleting_takes_subnets_and_service_ports_but_not_a_guests(common):
     network = common.network("10.0.0.0/24")
     common.port(network, device_owner="network:dhcp")

@@ -29,6 +29,24 @@ def subnet(cloud, cidr, client=None, **fields):
     return cloud.network(cidr, client=client, subnet=fields)["subnets"][0]
 
 
+def test_if_match_guards_a_routers_actions(common, blue):
+    id, interface = new_router(blue)["id"], {"subnet_id": subnet(common, "10.77.0.0/24", blue)}
+    routes = {"router": {"routes": [{"destination": "10.78.0.0/24", "nexthop": "10.77.0.9"}]}}
+    for action, body in [
+        ("add_router_interface", interface),
+        ("add_extraroutes", routes),
+        ("remove_extraroutes", routes),
+        ("remove_router_interface", interface),
+    ]:
+        path, before = f"/v2.0/routers/{id}/{action}", blue.get("router", id)
+        stale, current = (
+            {"If-Match": f"revision_number={before['revision_number'] - n}"} for n in (1, 0)
+        )
+        assert common.http("PUT", path, body, headers=stale).status == 412
+        assert blue.get("router", id) == before
+        assert common.http("PUT", path, body, headers=current).status == 200
+
+
 @pytest.mark.parametrize("config", ["default_router_mode = ha\n"])
 def test_a_member_chooses_the_mode_or_takes_the_default(cloud):
     def mode(**fields):

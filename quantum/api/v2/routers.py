@@ -1,13 +1,14 @@
 """Routers and floating IPs, beyond the usual verbs."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from quantum.api.about import About, Maybe
 from quantum.api.exchange import Endpoint, Exchange, Reply
 from quantum.api.v2 import described, short_lists
-from quantum.api.v2.reading import unwrap
+from quantum.api.v2.reading import revisions, unwrap
 from quantum.api.v2.resources import JSON, member_path
 from quantum.core.access import WRITERS
 from quantum.core.context import Context
@@ -54,28 +55,35 @@ def endpoints() -> Iterator[Endpoint]:
         ("add", interfaces.add, interfaces.TO_ADD),
         ("remove", interfaces.remove, interfaces.TO_REMOVE),
     ):
-        about = About(f"{verb.title()} an interface", body=naming, reply=_INTERFACE, roles=WRITERS)
+        about = About(
+            f"{verb.title()} an interface",
+            body=naming,
+            reply=_INTERFACE,
+            roles=WRITERS,
+            conditional=True,
+        )
         yield Endpoint(
             "PUT", f"{router}/{verb}_router_interface{JSON}", partial(_interface, edit), about
         )
         about = described.action(f"{verb.title()} routes", ROUTERS, {"router": interfaces.ROUTES})
+        about = replace(about, conditional=True)
         yield Endpoint(
             "PUT", f"{router}/{verb}_extraroutes{JSON}", partial(_routes, verb == "add"), about
         )
     yield Endpoint("GET", f"/v2.0/service-providers{JSON}", _providers, _PROVIDERS)
 
 
-def _interface(edit: Callable[[Context, str, Any], object], exchange: Exchange) -> Reply:
-    body = exchange.json(object)
-    return Reply(200, exchange.write(lambda ctx: edit(ctx, exchange.path["id"], body)))
+def _interface(edit: Callable[[Context, str, Any, list[int]], object], exchange: Exchange) -> Reply:
+    id, body = exchange.path["id"], exchange.json(object)
+    return Reply(200, exchange.write(lambda ctx: edit(ctx, id, body, revisions(exchange))))
 
 
 def _routes(adding: bool, exchange: Exchange) -> Reply:
     body = exchange.json(object)
 
     def work(ctx: Context) -> Any:
-        given = unwrap(body, "router")
-        router = interfaces.edit_routes(ctx, exchange.path["id"], given, adding=adding)
+        id, given = exchange.path["id"], unwrap(body, "router")
+        router = interfaces.edit_routes(ctx, id, given, revisions(exchange), adding=adding)
         return ROUTERS.view(ctx.caller, [router])[0]
 
     return Reply(200, {"router": exchange.write(work)})

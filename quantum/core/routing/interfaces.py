@@ -1,13 +1,13 @@
 """Joins subnets to a router and parts them from it, and edits its routes one by one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import bindparam, delete, insert, select
 
-from quantum.core import addressing, bindings, journal, presence, status
+from quantum.core import addressing, bindings, crud, journal, presence, status
 from quantum.core.access import SERVER, WRITERS
 from quantum.core.context import Context
 from quantum.core.kinds import Boolean, ListOf, Nullable, Object, Uuid
@@ -62,9 +62,9 @@ ROUTES = Object(
 )
 
 
-def add(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
+def add(ctx: Context, router_id: str, body: Any, revisions: Collection[int] = ()) -> dict[str, Any]:
     """Attach the subnet or the port that `body` names, as add_router_interface does."""
-    named, before = _take(ctx, router_id, TO_ADD, body)
+    named, before = _take(ctx, router_id, TO_ADD, body, revisions)
     if named.port_id and (named.subnet_id or named.as_gateway is not None):
         raise bad("port_id goes with neither subnet_id nor as_gateway. Give it alone")
     if named.port_id:
@@ -86,9 +86,11 @@ def add_new(ctx: Context, before: Wiring, subnets: Sequence[Subnet]) -> None:
     routers.changed(ctx, before)
 
 
-def remove(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
+def remove(
+    ctx: Context, router_id: str, body: Any, revisions: Collection[int] = ()
+) -> dict[str, Any]:
     """The port is deleted with its last subnet, even if a user made it."""
-    named, before = _take(ctx, router_id, TO_REMOVE, body)
+    named, before = _take(ctx, router_id, TO_REMOVE, body, revisions)
     leaving = _named(before, named)
     for floating in translations.of_router(ctx, router_id):
         interface = translations.interface_for(before, floating.fixed_ip_address)
@@ -110,12 +112,14 @@ def remove(ctx: Context, router_id: str, body: Any) -> dict[str, Any]:
     return _answer(before.router, port, subnet_ids)
 
 
-def edit_routes(ctx: Context, router_id: str, body: Any, *, adding: bool) -> Router:
+def edit_routes(
+    ctx: Context, router_id: str, body: Any, revisions: Collection[int], *, adding: bool
+) -> Router:
     """Adding a route that is there, or removing one that is not, is no error."""
     ctx.caller.require(WRITERS, "change routers")
     given = ROUTES.check("router", body)
     placement.lock(ctx, router_id, (), ())
-    router = _own(ctx, router_id).router
+    router = _own(ctx, router_id, revisions).router
     kept = [route for route in router.routes if adding or route not in given]
     routes = tuple(dict.fromkeys([*kept, *(given if adding else ())]))
     return ROUTERS.update(ctx, router, {"routes": routes})
@@ -128,14 +132,16 @@ def _revise(ctx: Context, before: Wiring) -> None:
     routers.changed(ctx, before)
 
 
-def _take(ctx: Context, router_id: str, kind: Object, body: Any) -> tuple[_Named, Wiring]:
+def _take(
+    ctx: Context, router_id: str, kind: Object, body: Any, revisions: Collection[int]
+) -> tuple[_Named, Wiring]:
     ctx.caller.require(WRITERS, "change routers")
     named: _Named = kind.check("the interface", body)
     if not (named.subnet_id or named.port_id):
         raise bad("Either subnet_id or port_id must be specified. Give one")
     rows = ctx.tx.all(_NETWORK_OF, subnet_id=named.subnet_id, port_id=named.port_id)
     placement.lock(ctx, router_id, [row.network_id for row in rows], ())
-    return named, _own(ctx, router_id)
+    return named, _own(ctx, router_id, revisions)
 
 
 def _store(ctx: Context, router_id: str, port: Port, subnets: Sequence[Subnet]) -> None:
@@ -144,10 +150,11 @@ def _store(ctx: Context, router_id: str, port: Port, subnets: Sequence[Subnet]) 
         ctx.tx.run(_INSERT, **place, ip_address=fixed.ip_address, vouched=_is_vouched(ctx, subnet))
 
 
-def _own(ctx: Context, router_id: str) -> Wiring:
+def _own(ctx: Context, router_id: str, revisions: Collection[int]) -> Wiring:
     ROUTERS.find_row(ctx, router_id)
     wired = wiring.read(ctx, router_id)
     ROUTERS.authorize(ctx, wired.router)
+    crud.check_revision(ROUTERS, wired.router, revisions)
     return wired
 
 
