@@ -231,3 +231,12 @@ def test_a_wrong_setting_is_named(wrong):
     with pytest.raises(ConfigError, match=next(iter(wrong))) as caught:
         Config(section("https://keystone.example.org", **wrong)).section("nova", Nova.Settings)
     assert "hidden" not in str(caught.value)
+
+
+@pytest.mark.parametrize("choice", [{"region_name": "two"}, {"endpoint_type": "internal"}])
+def test_a_choice_from_the_catalogue_is_refused_beside_an_override(choice):
+    url = "https://nova.example.org"
+    given = {"auth_url": url, "username": "nova", "password": "x", "endpoint_override": url}
+    assert Nova.Settings(**given).endpoint_override == url
+    with pytest.raises(ValueError, match="endpoint_override takes the catalogue's place"):
+        Nova.Settings(**given, **choice)

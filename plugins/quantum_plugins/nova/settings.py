@@ -27,6 +27,11 @@ class NovaSettings(Settings, frozen=True):
             if (url := getattr(self, key)) is not None and not _is_url(url):
                 # It is not repeated, as it may hold a password.
                 raise ValueError(f"{key} must look like https://HOST:PORT/PATH, with no user")
+        if self.endpoint_override and (self.region_name or self.endpoint_type != "public"):
+            raise ValueError(
+                "endpoint_override takes the catalogue's place, so region_name and endpoint_type "
+                "would do nothing. Remove those, or it"
+            )
         if not 0 < self.timeout <= 600:
             raise ValueError("timeout must be above 0 and at most 600 seconds")
         if self.cafile:
