@@ -31,10 +31,23 @@ def all_works(lab, world):
     for instance in world.instances:
         eventually(partial(unserved, instance.guest))
     expected = paths.expected(world, lab.outside)
-    eventually(partial(paths.wrong, expected, 10))
+    try:
+        eventually(partial(paths.wrong, expected, 10))
+    except AssertionError:
+        _show_caches(lab, world)
+        raise
     for floating in filter(None, (instance.floating for instance in world.instances)):
         eventually(partial(contested, lab.outside, floating["floating_ip_address"]))
     return Counter(expected.values())
+
+
+def _show_caches(lab, world):
+    """They go with the lab, and a wrong path may not come again."""
+    for guest in (instance.guest for instance in world.instances):
+        print(guest, guest.mac, *guest.addresses, guest.run("ip", "neighbour").stdout, sep="\n")
+    for host in lab.hosts:
+        ovs = ["ovs-appctl", "dpctl/dump-flows", "--names"]
+        print(host, host.run(*(ovs if lab.switch == "ovs" else ["bridge", "fdb"])).stdout, sep="\n")
 
 
 def out_of_step(lab):
