@@ -27,6 +27,12 @@ def installed(group: str) -> Mapping[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group=group)}
 
 
+def spelt(group: str, name: str) -> str:
+    """What is installed under `name` in any letter case, by its own spelling. Or else `name`."""
+    names = installed(group)
+    return name if name in names else {own.lower(): own for own in names}.get(name.lower(), name)
+
+
 def load(group: str, name: str, contract: type) -> Any:
     """The class installed under `name`, once it is seen to fulfil `contract`."""
     noun = NOUNS[group]

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from msgspec import field
+from msgspec.structs import force_setattr
 
+from quantum import loader
 from quantum.cli.logs import Level
 from quantum.hints import shown
 from quantum.model import Secret, Settings
@@ -56,8 +58,12 @@ class AgentSettings(Settings, frozen=True):
     def __post_init__(self) -> None:
         for key in ("token", "host", "switch", "hypervisor"):
             value = getattr(self, key)
-            if not value or re.search(r"\s", value):
+            if not value:
+                raise ValueError(f"{key} must be one word, but is empty")
+            if re.search(r"\s", value):
                 raise ValueError(f"{key} must be one word, with any comment on a line of its own")
+        force_setattr(self, "switch", loader.spelt(loader.SWITCHES, self.switch))
+        force_setattr(self, "hypervisor", loader.spelt(loader.VIF_DRIVERS, self.hypervisor))
         devices = list(self.uplinks.values())
         if shared := [device for device in devices if devices.count(device) > 1]:
             raise ValueError(

@@ -103,8 +103,7 @@ class Assembly:
 def classes(config: Config, key: str, names: Iterable[str], contract: type) -> dict[str, Any]:
     """Those that `[server] plugins` or `listeners` names, in any case, by their own spelling."""
     group = f"quantum.{key}"
-    installed = {name.lower(): name for name in loader.installed(group)}
-    spelt = (installed.get(name.lower(), name) for name in names)
+    spelt = (loader.spelt(group, name) for name in names)
     try:
         return {name: loader.load(group, name, contract) for name in spelt}
     except LoadError as error:

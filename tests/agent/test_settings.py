@@ -24,6 +24,7 @@ GOOD = "[agent]\nserver = https://127.0.0.1:9696\ntoken = t\n"
         ("[agent]\nserver = http://127.0.0.1; http://127.0.0.2\ntoken = t", "Put commas between"),
         ("[agent]\nserver = http://127.0.0.1\ntoken =", "token must be one word"),
         ("[agent]\nserver = http://127.0.0.1, b:9696\ntoken = t", "'b:9696' must look like"),
+        (GOOD + "switch =", "line 4.*switch must be one word, but is empty"),
         (GOOD + "host = a b", "host must be one word"),
         (GOOD + "switch = osv", "line 4.*No switch named 'osv'.*ovs"),
         (GOOD + "hypervisor = libvrit", "line 4.*No VIF driver named 'libvrit'.*libvirt"),
@@ -54,6 +55,11 @@ def test_the_sample_shows_every_setting():
         Config(text).section(section, kind)
         for field in msgspec.structs.fields(kind):
             assert f"\n{field.name} =" in text
+
+
+def test_a_switch_and_a_driver_may_be_named_in_any_case():
+    settings = Config(GOOD + "switch = OVS\nhypervisor = NetNS").section("agent", AgentSettings)
+    assert (settings.switch, settings.hypervisor) == ("ovs", "netns")
 
 
 def test_the_host_is_the_machines_name_unless_it_is_set():
