@@ -26,7 +26,7 @@ from tests.support.servers import Cloud
 from tests.support.v1 import Tenant
 
 CONFIG = "plugins = basic_vlan, cluster\n[webhooks]\nallowed_addresses = 127.0.0.1\n"
-UNFILLED = {"answers", "holds", "listeners", "questions"}
+UNFILLED = {"answers", "backlog", "holds", "listeners", "questions"}
 ODD = "tab\t 'quote' \\N \\. \"é\" 😀\nline"
 LATER = """
 import sqlalchemy as sa

@@ -47,7 +47,7 @@ class Postgres:
         return self
 
     def __exit__(self, *exception):
-        self.stop()
+        self.stop(signal.SIGQUIT)  # With no checkpoint.
         shutil.rmtree(self.folder)
 
     @property
@@ -62,8 +62,8 @@ class Postgres:
             )
         wait_for(self._answers, "PostgreSQL to start")
 
-    def stop(self):
-        self._process.send_signal(signal.SIGINT)
+    def stop(self, how=signal.SIGINT):
+        self._process.send_signal(how)
         self._process.wait(60)
 
     def connect(self, database="postgres"):
