@@ -69,6 +69,18 @@ def test_nftables_is_listed_only_after_someone_elses_change(shell, started):
     assert len(firewalls.problems(["qb*"])) == 1
 
 
+def test_a_rule_that_is_swapped_for_another_is_noticed(shell):
+    table = Table("inet", "one", "set s { type mark; }")
+    for chains in ({}, {"group": ["tcp dport 22 accept"]}):
+        table.shape({}, chains)
+        table.commit()
+        table.audit()
+    assert table.raised
+    shell("nft 'flush chain inet one group; add rule inet one group accept'")
+    table.audit()
+    assert not table.raised
+
+
 def test_a_small_change_that_fails_restores_the_table(shell):
     table = Table("inet", "one", "set s { type mark; }")
     table.commit()

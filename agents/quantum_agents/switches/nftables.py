@@ -88,6 +88,7 @@ class Table:
                 rules = {
                     name: each for name, each in rules.items() if old.get(name) == new.get(name)
                 }
+                table._audited = None  # The next audit learns how nft lists the new parts.
             table._rules, table._committed_shape = rules, table._shape
 
     def remove(self) -> None:
