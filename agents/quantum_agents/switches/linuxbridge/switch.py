@@ -103,7 +103,7 @@ class LinuxBridge(Switch):
             self._obstacle = tracking.obstacle()
         self._tunnels.audit()
         self._firewalls.audit(hooked=any(link.hooked for link in self._links.of_kind("bridge")))
-        legs = [link for link in self._links.of_kind("veth") if LEG_NAME.fullmatch(link.name)]
+        legs = [link for name, link in self._links.by_name.items() if LEG_NAME.fullmatch(name)]
         altered = self._fdb.read(legs)
         self._again.update(leg.name for leg in legs if leg.index in altered)
 
