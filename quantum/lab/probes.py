@@ -43,10 +43,9 @@ def ping(source: Place, address: str, *, seconds: int = _SECONDS, size: int | No
     """Whether a reply comes in time. A `size` is sent unfragmented."""
     sizing = ["-M", "do", "-s", str(size)] if size else []
     once = ["ping", "-nq", "-c", "1", "-i", "0.2", *sizing, address]
-    return any(
-        source.run(*once, "-w", str(math.ceil(left)), check=False).returncode == 0
-        for left in _tries(seconds)
-    )
+    # Each run is a new flow. A router that had no way there yet goes on translating the old one.
+    waits = (min(math.ceil(left), 2**n) for n, left in enumerate(_tries(seconds)))
+    return any(source.run(*once, "-w", str(wait), check=False).returncode == 0 for wait in waits)
 
 
 def connect(
