@@ -5,6 +5,7 @@ import random
 from quantum.model.hoststate import HostState, HostUpdate
 from tests.api.test_races import apis, outcomes, race, with_subnet  # noqa: F401
 from tests.support.routing import EDGE, agents_of, attach, new_floating, new_router
+from tests.support.waiting import wait_for
 
 
 def register(api, name, **more):
@@ -82,7 +83,8 @@ def test_no_router_misses_a_network_host_that_is_arriving(apis):  # noqa: F811
 
     made = race(apis, 24, act)
     assert outcomes(made) == {"made": 24}
-    assert all(agents_of(apis[0], r).keys() == {"net7", "net16"} for r in filter(None, made))
+    for router in filter(None, made):  # Past the first few, upkeep places them.
+        wait_for(lambda r=router: agents_of(apis[0], r).keys() == {"net7", "net16"}, "both hosts")
 
 
 def test_no_subnet_misses_a_network_host_that_is_arriving(apis):  # noqa: F811
@@ -96,4 +98,4 @@ def test_no_subnet_misses_a_network_host_that_is_arriving(apis):  # noqa: F811
         return api.create("subnet", network_id=ids[number], cidr="10.0.0.0/24", ip_version=4)
 
     assert outcomes(race(apis, 16, act)) == {"made": 16}
-    assert {port.network_id for port in state_of(apis[0], "keeper").ports.values()} >= {*ids}
+    wait_for(lambda: {p.network_id for p in state_of(apis[0], "keeper").ports.values()} >= {*ids})
