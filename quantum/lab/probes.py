@@ -28,24 +28,26 @@ _SECONDS = 30  # For what should arrive. Only a failure waits that long.
 
 
 def _tries(seconds: float) -> Iterator[float]:
-    """The time left for each try.
+    """How long each try may take. One that came too early is no verdict, and may never recover.
 
-    A sender that has no address, route or neighbour yet fails early, which is no verdict.
+    A sender with no address, route or neighbour yet fails at once. A router that had no way there
+    yet sends the flow outside, and goes on translating it.
     """
-    deadline = time.monotonic() + seconds
-    yield seconds
+    deadline, longest = time.monotonic() + seconds, 2
+    yield min(seconds, longest)
     while (left := deadline - time.monotonic() - 0.1) > 0:
         time.sleep(0.1)
-        yield left
+        yield min(left, longest := 2 * longest)
 
 
 def ping(source: Place, address: str, *, seconds: int = _SECONDS, size: int | None = None) -> bool:
     """Whether a reply comes in time. A `size` is sent unfragmented."""
     sizing = ["-M", "do", "-s", str(size)] if size else []
     once = ["ping", "-nq", "-c", "1", "-i", "0.2", *sizing, address]
-    # Each run is a new flow. A router that had no way there yet goes on translating the old one.
-    waits = (min(math.ceil(left), 2**n) for n, left in enumerate(_tries(seconds)))
-    return any(source.run(*once, "-w", str(wait), check=False).returncode == 0 for wait in waits)
+    return any(
+        source.run(*once, "-w", str(math.ceil(wait)), check=False).returncode == 0
+        for wait in _tries(seconds)
+    )
 
 
 def connect(
@@ -53,11 +55,11 @@ def connect(
 ) -> socket.socket:
     """A TCP connection, whose own timeout is `seconds` too."""
     failure = OSError()
-    for left in _tries(seconds):
+    for wait in _tries(seconds):
         client = source.socket(socket.AF_INET6 if ":" in to[0] else socket.AF_INET)
         try:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, device.encode())
-            client.settimeout(left)
+            client.settimeout(wait)
             client.connect(to)
         except OSError as error:
             client.close()
