@@ -32,7 +32,10 @@ class Workers:
         self._unfinished += 1
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.put((future, work))
-        return await future
+        try:
+            return await future
+        finally:
+            del future  # An error's traceback holds this frame, and its caller's with the reply.
 
     def close(self) -> None:
         """Work that has begun is finished, and the rest is dropped."""
@@ -53,6 +56,7 @@ class Workers:
             error = raised
         with suppress(RuntimeError):  # The loop has closed.
             future.get_loop().call_soon_threadsafe(self._finish, future, result, error)
+        del future, error  # Likewise: in a cycle, all that would wait for a full collection.
 
     def _finish(
         self, future: asyncio.Future[Any], result: Any, error: BaseException | None
