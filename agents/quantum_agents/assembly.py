@@ -1,10 +1,7 @@
 """Puts an agent together from its config file."""
 
-import os
 import random
-import socket
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from quantum import loader
@@ -17,6 +14,7 @@ from quantum.vif import RemoteDriver
 from quantum_agents.dhcp import Dhcp, DhcpSettings
 from quantum_agents.drivers import OTHER_DRIVERS, load_drivers
 from quantum_agents.gateway import Gateways
+from quantum_agents.greeting import Greeting
 from quantum_agents.loop import Agent
 from quantum_agents.metadata import Metadata
 from quantum_agents.remote.assembly import assemble_remote
@@ -38,13 +36,9 @@ def assemble(
     settings = config.section("agent", AgentSettings)
     start_log(settings.log_level, config.secrets)
     drivers = load_drivers(config, settings.hypervisor)
-
-    def ready(hosts: str = settings.host) -> None:
-        say(f"Quantum's agent is ready on {hosts}")
-        _tell_systemd()
-
+    greeting = Greeting(say)
     if isinstance(driver := drivers[settings.hypervisor], RemoteDriver):
-        return assemble_remote(config, driver, drivers, _client(path, config, settings), ready)
+        return assemble_remote(config, driver, drivers, _client(path, config, settings), greeting)
     switch = load_switch(config, settings)
     client = _client(path, config, settings)
     offer = switch.offer()
@@ -70,14 +64,7 @@ def assemble(
         serving = [Dhcp(around, dhcp), Gateways(around)]
         return [Takeover(around), *serving, Metadata(around, serving)]
 
-    def refused() -> None:
-        say(
-            f"The server refuses the token of {settings.host}. Check [agent] token. "
-            "Meanwhile the agent keeps to its saved state."
-        )
-        _tell_systemd()  # The guests that wait for it at boot can still be wired.
-
-    return Agent(host, switch, drivers, client, store, services, ready, refused)
+    return Agent(host, switch, drivers, client, store, services, greeting)
 
 
 def load_switch(config: Config, settings: AgentSettings) -> Switch:
@@ -109,9 +96,3 @@ def _client(path: Path, config: Config, settings: AgentSettings) -> Client:
         return Client(urls, settings.token, ca=trust(path, settings), timeout=SILENCE_SECONDS)
     except ConfigError as error:
         raise config.error("agent", None, str(error)) from None
-
-
-def _tell_systemd() -> None:
-    if address := os.getenv("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line, suppress(OSError):
-            line.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)

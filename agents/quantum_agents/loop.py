@@ -16,6 +16,7 @@ from quantum.model import Host
 from quantum.model.hoststate import HostState, HostUpdate, Order
 from quantum.vif import VifDriver
 from quantum_agents.audits import Audits
+from quantum_agents.greeting import Greeting
 from quantum_agents.inquiry import Inquirer
 from quantum_agents.orders import Runner
 from quantum_agents.reconciler import Reconciler
@@ -42,13 +43,12 @@ class Agent:
         client: Client,
         store: Store,
         services: Callable[[Surroundings], Sequence[Service]],
-        ready: Callable[[], None],
-        refused: Callable[[], None],
+        greeting: Greeting,
     ) -> None:
         self._switch = switch
         self._store = store
-        self._ready: Callable[[], None] | None = ready
-        self._refused: Callable[[], None] | None = refused
+        self._host = host.name
+        self._greeting = greeting
         self._reporter = Reporter(client, host, store)
         self._watcher = Watcher(
             client,
@@ -110,12 +110,10 @@ class Agent:
                 pause = min(pause * 2, _LAST_RETRY_SECONDS)
 
     def _greet(self) -> None:
-        if self._ready and not self._watcher.refused:
-            self._ready()
-            self._ready = self._refused = None
-        elif self._refused:
-            self._refused()
-            self._refused = None
+        if self._watcher.refused:
+            self._greeting.refused(self._host, "keeps to its saved state")
+        else:
+            self._greeting.ready(self._host)
 
     def _audit_if_due(self) -> None:
         if (began := time.monotonic()) >= self._audits.due:

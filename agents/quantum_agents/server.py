@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SILENCE_SECONDS = MAX_WAIT_SECONDS + 10  # The longest watch, and time for a busy server to answer.
+REFUSALS = HTTPUnauthorized, Forbidden  # Of the agent's token.
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 3.0  # Well inside the time after which the server calls an agent dead.
 # A quick plug's news (port ready, order done, port wired) comes within this, and takes one report.
@@ -302,7 +303,7 @@ class Watcher:
                 if isinstance(error, AgentNotFound):
                     self._state = None
                 self.in_touch = False
-                self.refused = isinstance(error, (HTTPUnauthorized, Forbidden))
+                self.refused = isinstance(error, REFUSALS)
                 self._reporter.lag.watched(well=False)
                 self._failed()
                 retry.failed(error)

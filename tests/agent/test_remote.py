@@ -359,6 +359,20 @@ def test_host_narrows_it_to_one(tmp_path, xen):
         assert [agent["host"] for agent in cloud.api.list("agent")] == ["xen2"]
 
 
+@pytest.mark.parametrize(
+    ("more", "known"), [("", False), ("host = xen1", False), ("host = xen2", True)]
+)
+def test_with_a_refused_token_it_does_not_say_that_it_is_ready(tmp_path, xen, more, known):
+    with Cloud(tmp_path / "server") as cloud:
+        agent = RemoteAgent(tmp_path, cloud.api, "xenapi", ["xen1"], xen.config(), more)
+        if not known:
+            agent.head = agent.head.replace("token = ", "token = x")
+        try:
+            agent.start(greeting="The server refuses the token of this xenapi agent.")
+        finally:
+            agent.kill()
+
+
 @pytest.mark.parametrize("line", ["switch = linuxbridge", "uplinks = physnet1:eth1"])
 def test_a_linux_hosts_settings_are_refused(tmp_path, xen, line):
     head = f"[agent]\nserver = http://127.0.0.1:{xen.wire.port}\ntoken = t\nhypervisor = xenapi"

@@ -27,7 +27,7 @@ class RemoteAgent:
     def __exit__(self, *exception):
         self.kill()
 
-    def start(self, section=None):
+    def start(self, section=None, greeting="ready"):
         self.config.write_text(self.head + (section or self.section))
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
@@ -38,7 +38,7 @@ class RemoteAgent:
                 text=True,
             )
         self.greeting = self.process.stdout.readline().strip()
-        assert "ready" in self.greeting, self.log.read_text()
+        assert greeting in self.greeting, self.log.read_text()
 
     def kill(self):
         with self.process:

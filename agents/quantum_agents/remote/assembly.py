@@ -1,12 +1,13 @@
 """Puts a remote agent together."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from quantum.client import Client
 from quantum.config import Config
 from quantum.model import Host
 from quantum.vif import RemoteDriver, VifDriver
 from quantum_agents.drivers import OTHER_DRIVERS
+from quantum_agents.greeting import Greeting
 from quantum_agents.remote.loop import EVERY_HOST, RemoteAgent
 from quantum_agents.settings import AgentSettings
 
@@ -23,7 +24,7 @@ def assemble_remote(
     driver: RemoteDriver,
     drivers: Mapping[str, VifDriver],
     client: Client,
-    ready: Callable[[str], None],
+    greeting: Greeting,
 ) -> RemoteAgent:
     settings = config.section("agent", _Settings)
     name = settings.hypervisor
@@ -46,4 +47,4 @@ def assemble_remote(
         vif_type=name,
         uplinks=dict(driver.uplinks()),
     )
-    return RemoteAgent(host, driver, drivers, client, folder=settings.state_dir, ready=ready)
+    return RemoteAgent(host, driver, drivers, client, folder=settings.state_dir, greeting=greeting)

@@ -18,11 +18,12 @@ from quantum.errors import ConfigError, QuantumError
 from quantum.model import Host
 from quantum.model.hoststate import HostState, HostUpdate, Order, Outcome, Report
 from quantum.vif import RemoteDriver, VifDriver
+from quantum_agents.greeting import Greeting
 from quantum_agents.orders import Runner
 from quantum_agents.remote.cables import Cables
 from quantum_agents.remote.plan import Link
 from quantum_agents.remote.reconciler import POLL_SECONDS, Reconciler
-from quantum_agents.server import Reporter, Retry, Watcher, start_threads
+from quantum_agents.server import REFUSALS, Reporter, Retry, Watcher, start_threads
 from quantum_agents.store import Store
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ class RemoteAgent:
         client: Client,
         *,
         folder: Path,
-        ready: Callable[[str], None],
+        greeting: Greeting,
     ) -> None:
         """If `host` is named `EVERY_HOST`, it is the pattern for each that the token names."""
         self._pattern = host
@@ -58,7 +59,7 @@ class RemoteAgent:
         self._drivers = drivers
         self._client = client
         self._folder = folder
-        self._ready: Callable[[str], None] | None = ready
+        self._greeting = greeting
         self._cables = Cables(folder)
         self._reconciler = Reconciler(driver, self._cables, self._publish)
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -95,7 +96,7 @@ class RemoteAgent:
             except ConfigError:
                 raise
             except QuantumError as error:
-                self._announce("no host yet")
+                self._greet("no host yet", refused=isinstance(error, REFUSALS))
                 retry.failed(error)
                 continue
             retry.succeeded()
@@ -117,8 +118,8 @@ class RemoteAgent:
             tried()
 
         def tried() -> None:
-            if host.name not in self._tried:
-                self._calls.put(partial(self._note_try, host.name))
+            if not self._greeting.over:
+                self._calls.put(partial(self._note_try, host.name, refused=watcher.refused))
 
         watcher = Watcher(
             self._client, host.name, store, reporter=reporter, heard=heard, failed=tried
@@ -156,15 +157,17 @@ class RemoteAgent:
             log.info("The problems of host %s are over.", host)
         reporter.tell(replace(report, problems=problems))
 
-    def _note_try(self, host: str) -> None:
-        self._tried.add(host)
-        if self._tried == self._reporters.keys():
-            self._announce(", ".join(self._reporters))
+    def _note_try(self, host: str, *, refused: bool) -> None:
+        if not refused:
+            self._tried.add(host)
+        if refused or self._tried == self._reporters.keys():
+            self._greet(", ".join(self._reporters), refused=refused)
 
-    def _announce(self, hosts: str) -> None:
-        if self._ready:
-            self._ready(hosts)
-            self._ready = None
+    def _greet(self, hosts: str, *, refused: bool) -> None:
+        if refused:
+            self._greeting.refused(f"this {self._pattern.hypervisor} agent", "changes nothing")
+        else:
+            self._greeting.ready(hosts)
 
 
 def hosts_of(client: Client) -> list[str]:
