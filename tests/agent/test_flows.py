@@ -11,7 +11,8 @@ from quantum.lab.processes import wait_until
 from quantum.model.filters import ICMPV6, SCTP, TCP, UDP
 from quantum.model.resources import tap_name
 from quantum.model.verdicts import Packet
-from tests.agent.devices import BROADCAST
+from quantum_agents.switches.ovs import cache
+from tests.agent.devices import BROADCAST, frame
 from tests.agent.test_recovery import logged
 from tests.lab.test_filters import STATIC, allow, boot, group
 from tests.support.packets import arrivals, deliver, encode, fragments
@@ -169,6 +170,58 @@ def test_a_port_inherits_no_connection_with_its_number(lab, host, ends):
     assert arrivals(outer, second, [reply]) == [False]
     assert arrivals(second, outer, [packet(second, outer, UDP, 7, 80)]) == [True]
     assert arrivals(outer, second, [reply]) == [True]
+
+
+def test_no_cached_verdict_outlasts_a_repair(lab, host, ends, undo):
+    """Open vSwitch 3.1.0 may change the wrong one of two cached flows that overlap.
+
+    Which one goes by a hash, so each of many ports is given such a pair.
+    """
+    allow(lab, own := group(lab), "udp", 80)
+    server, *clients = ends(17, own)
+    asks = [Probe(each, server, packet(each, server, UDP, 7, 80)) for each in clients]
+    forged = [
+        Probe(each.sender, server, replace(each.packet, source_mac="02:00:00:00:00:77"))
+        for each in asks
+    ]
+
+    def cached_while(sent):
+        for probe in sent:
+            probe.send()
+        return host.run("ovs-appctl", "dpctl/dump-flows").stdout
+
+    host.run("ovs-vsctl", "set", "open", ".", "other_config:max-idle=1500")
+    undo.callback(host.run, "ovs-vsctl", "remove", "open", ".", "other_config", "max-idle")
+    host.agent.signal(signal.SIGSTOP)
+    try:
+        # When this frame's flow lapses, the wide one that comes last is looked up in its place.
+        for client in clients:
+            client.send(frame(bytes(46), source=client.mac))
+        assert not leaks([], asks)
+        host.run("ovs-ofctl", "del-flows", "br-int")
+        wait_for(lambda: "ct(" not in cached_while(asks), "the narrow flows to drop")
+        wait_for(lambda: "0x88b5" not in cached_while(asks + forged), "the first flows to lapse")
+    finally:
+        host.agent.signal(signal.SIGCONT)
+    server.heard()
+    silent = set(asks)
+
+    def all_arrive():
+        for probe in asks:
+            probe.send()
+        heard = server.heard()
+        silent.difference_update(each for each in asks if each.mark[:6] in heard)
+        return not silent
+
+    wait_for(all_arrive, "every path to open again", 60)
+
+
+@pytest.mark.parametrize(
+    ("version", "sound"),
+    [("2.17.9", False), ("3.1.0", False), ("3.3.0", True), ("3.10.1", True), ("4.0.0", True)],
+)
+def test_only_an_old_switch_has_its_cache_emptied(version, sound):
+    assert cache.is_sound(f"ovs-vswitchd (Open vSwitch) {version}\nDPDK 22.11.1\n") == sound
 
 
 def test_a_download_outlasts_the_loss_of_the_trackers_entries(lab, network, host):

@@ -16,6 +16,7 @@ _PACKAGES = {
     "dnsmasq": "dnsmasq-base",
     "ip": "iproute2",
     "nft": "nftables",
+    "ovs-appctl": "Open vSwitch",
     "ovs-ofctl": "Open vSwitch",
 }
 

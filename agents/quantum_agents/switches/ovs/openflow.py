@@ -24,6 +24,8 @@ class OpenFlow:
         self._next_audit = 0.0
         self.in_step = False
         """Whether the bridge is known to have the flows that it was last sent."""
+        self.disturbed = False
+        """Set whenever flows may have changed, by anyone's hand."""
 
     def fileno(self) -> int:
         return self._monitor.fileno()
@@ -38,6 +40,7 @@ class OpenFlow:
         """Change the flows in one step, so that no packet meets half of a change."""
         changes = layout.take_changes()
         in_step, self.in_step = self.in_step, False
+        self.disturbed |= bool(changes) or not in_step
         if not in_step:
             self._monitor.start_counting()
             if self._difference(layout):
@@ -73,6 +76,7 @@ class OpenFlow:
             return
         if not self.connected() or self._monitor.as_expected:
             return
+        self.disturbed = True
         self._monitor.start_counting()
         in_step, self.in_step = self.in_step, False
         if in_step and (flow := self._difference(layout)):

@@ -18,11 +18,11 @@ def datapath_lack(*, userspace: bool) -> str:
     )
 
 
-def is_running(run_dir: Path) -> bool:
-    """Whether ovs-vswitchd listens. One that was killed leaves its socket behind."""
+def control_socket(run_dir: Path) -> Path | None:
+    """Where ovs-vswitchd listens, if it runs. One that was killed leaves its socket behind."""
     for path in run_dir.glob("ovs-vswitchd*.ctl"):
         with socket.socket(socket.AF_UNIX) as line:
             line.settimeout(1)
             if line.connect_ex(str(path)) == 0:
-                return True
-    return False
+                return path
+    return None

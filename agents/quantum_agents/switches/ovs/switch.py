@@ -37,7 +37,7 @@ from quantum_agents.switches.firewalls import Firewalls
 from quantum_agents.switches.links import Link, LinkError
 from quantum_agents.switches.local import Local, bridge_name, is_own, metadata_addresses
 from quantum_agents.switches.nftables import Table
-from quantum_agents.switches.ovs import offload, pipeline, prerequisites, tracking
+from quantum_agents.switches.ovs import cache, offload, pipeline, prerequisites, tracking
 from quantum_agents.switches.ovs.database import Attachment, Database, Interface, Refused
 from quantum_agents.switches.ovs.layout import Layout
 from quantum_agents.switches.ovs.openflow import OpenFlow
@@ -81,7 +81,7 @@ class OpenVSwitch(Switch):
     settings: Settings
     network_types = frozenset({"flat", "vlan", "vxlan"})
     filters = True
-    programs = ("ovs-ofctl",)
+    programs = ("ovs-ofctl", "ovs-appctl")
 
     def __init__(
         self, settings: Settings, uplinks: Mapping[str, str], tunnel_address: str = ""
@@ -109,7 +109,8 @@ class OpenVSwitch(Switch):
         return Offer(vif_type="ovs", bridge=self._bridge, vif_details=details)
 
     def start(self) -> None:
-        programs.require("ovs-ofctl")
+        for program in self.programs:
+            programs.require(program)
         self._local.start()
 
     def examine(self, networks: Collection[HostNetwork]) -> Iterator[Finding]:
@@ -118,7 +119,7 @@ class OpenVSwitch(Switch):
         faults = [prerequisites.datapath_lack(userspace=self._userspace)]
         try:
             self._database.catch_up()
-            if not prerequisites.is_running(self.settings.run_dir):
+            if not prerequisites.control_socket(self.settings.run_dir):
                 faults.append("ovs-vswitchd is not running. Start Open vSwitch.")
             elif self._database.bridge and not self._openflow.connected():
                 faults.append(self._why_unserved())
@@ -148,6 +149,9 @@ class OpenVSwitch(Switch):
         self._tunnels.audit()
         self._firewalls.audit()
         self._openflow.audit(self._layout)
+        if self._userspace and self._openflow.disturbed and self._openflow.in_step:
+            cache.empty_if_unsound(self.settings.run_dir)
+            self._openflow.disturbed = False
 
     def observe(self) -> Changes:
         self._links.catch_up()
