@@ -21,13 +21,13 @@ from tests.support.waiting import wait_for
 @pytest.fixture
 def started(monkeypatch):
     """The programs that the agent's code has run."""
-    commands, run = [], programs.run
+    commands, start = [], programs.Started
 
-    def noting(*command, **options):
+    def noting(*command):
         commands.append(command)
-        return run(*command, **options)
+        return start(*command)
 
-    monkeypatch.setattr(programs, "run", noting)
+    monkeypatch.setattr(programs, "Started", noting)
     return commands
 
 
@@ -118,14 +118,38 @@ def test_only_the_devices_that_have_pins_are_asked_for_their_entries(shell, monk
     assert {fdb._parsed(message)[0] for message in listed} == {leg.index}
 
 
-@pytest.mark.wire
-@pytest.mark.ovs
-def test_flows_are_compared_only_after_someone_elses_change(lab, host, undo, started, monkeypatch):
+@pytest.fixture
+def path(lab, host, undo):
+    """The OpenFlow socket of a bridge that no agent keeps."""
     settings = ("set", "bridge", "br0", f"datapath_type={lab.datapath}", "fail_mode=secure")
     host.run("ovs-vsctl", "add-br", "br0", "--", *settings)
     undo.callback(host.run, "ovs-vsctl", "del-br", "br0")
+    return host.holder.proc / "root/run/openvswitch/br0.mgmt"
+
+
+@pytest.mark.wire
+@pytest.mark.ovs
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_change_of_flows_starts_a_program_only_if_none_waits(host, path, started, killed):
+    flows, layout = openflow.OpenFlow(path), Layout(userspace=False)
+    flows.send(layout)
+    waiting = flows.get_ready()
+    assert flows.get_ready() is waiting
+    if killed:
+        with waiting._process as process:
+            process.kill()
+    started.clear()
+    layout.set_metadata(["198.19.0.1"])
+    flows.send(layout)
+    assert len(started) == killed
+    assert "198.19.0.1" in host.run("ovs-ofctl", "dump-flows", "br0").stdout
+
+
+@pytest.mark.wire
+@pytest.mark.ovs
+def test_flows_are_compared_only_after_someone_elses_change(host, path, started, monkeypatch):
     monkeypatch.setattr(openflow, "_AUDIT_SHARE", math.inf)
-    path, layout = host.holder.proc / "root/run/openvswitch/br0.mgmt", Layout(userspace=False)
+    layout = Layout(userspace=False)
     openflow.OpenFlow(path).send(layout)
     flows = openflow.OpenFlow(path)
 

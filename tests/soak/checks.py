@@ -112,7 +112,8 @@ def first_belongings(host, switch):
     def unsettled():
         looks.append(belongings(host, switch))
         running = [line for line in looks[-1] if line.startswith("process ")]
-        idle = len(running) == len(host.parts) + 2  # Two hold its namespaces.
+        # Two hold its namespaces, and one waits for Open vSwitch's next flows.
+        idle = len(running) == len(host.parts) + 2 + (switch == "ovs")
         return [] if idle and looks[-1] == looks[-2] else [f"{host} is still busy", *running]
 
     eventually(unsettled)

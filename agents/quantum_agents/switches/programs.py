@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Container
 from functools import cache
+from subprocess import PIPE
 
 from quantum.errors import ConfigError
 from quantum_agents.switch import SwitchUnavailable
@@ -32,23 +33,40 @@ def require(program: str) -> None:
         raise ConfigError(fault)
 
 
+class Started:
+    """A program that waits for its input. If the agent ends first, it is given none."""
+
+    def __init__(self, program: str, *arguments: str) -> None:
+        self._program = program
+        try:
+            self._process = subprocess.Popen(
+                [path(program), *arguments], stdin=PIPE, stdout=PIPE, stderr=PIPE, errors="replace"
+            )
+        except OSError as error:
+            raise SwitchUnavailable(f"`{program}` did not start: {error}.") from None
+
+    def waits(self) -> bool:
+        return self._process.poll() is None
+
+    def finish(self, text: str = "", fine: Container[int] = (0,), lines: int = 0) -> str:
+        """What it prints, in about so many `lines`, when it is given `text` to read."""
+        seconds = PATIENCE_SECONDS + (lines + text.count("\n")) // _LINES_A_SECOND
+        with self._process as process:
+            try:
+                output, errors = process.communicate(text, seconds)
+            except (OSError, subprocess.TimeoutExpired) as error:
+                raise SwitchUnavailable(f"`{self._program}` did not finish: {error}.") from None
+            finally:
+                process.kill()
+        if process.returncode not in fine:
+            raise SwitchUnavailable(f"`{self._program}` failed: {' '.join(errors.split())[:500]}")
+        return output
+
+
 def run(
     program: str, *arguments: str, text: str = "", fine: Container[int] = (0,), lines: int = 0
 ) -> str:
-    """What the program prints, in about so many `lines`, when it is given `text` to read."""
-    try:
-        done = subprocess.run(
-            [path(program), *arguments],
-            input=text,
-            capture_output=True,
-            errors="replace",
-            timeout=PATIENCE_SECONDS + (lines + text.count("\n")) // _LINES_A_SECOND,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SwitchUnavailable(f"`{program}` did not finish: {error}.") from None
-    if done.returncode not in fine:
-        raise SwitchUnavailable(f"`{program}` failed: {' '.join(done.stderr.split())[:500]}")
-    return done.stdout
+    return Started(program, *arguments).finish(text, fine, lines)
 
 
 def path(program: str) -> str:

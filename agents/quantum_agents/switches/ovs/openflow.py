@@ -22,6 +22,7 @@ class OpenFlow:
         self._path = path
         self._monitor = Monitor(path)
         self._next_audit = 0.0
+        self._sender: programs.Started | None = None
         self.in_step = False
         """Whether the bridge is known to have the flows that it was last sent."""
         self.disturbed = False
@@ -35,6 +36,12 @@ class OpenFlow:
         served = self._monitor.catch_up()
         self.in_step &= served
         return served
+
+    def get_ready(self) -> programs.Started:
+        """Start the `ovs-ofctl` for the next change, as starting takes it longer than the work."""
+        if not (self._sender and self._sender.waits()):
+            self._sender = self._start("--bundle", "add-flows")
+        return self._sender
 
     def send(self, layout: Layout) -> None:
         """Change the flows in one step, so that no packet meets half of a change."""
@@ -51,13 +58,13 @@ class OpenFlow:
                 f"add {match},actions={actions}\n" if actions else f"delete_strict {match}\n"
                 for match, actions in changes.items()
             )
-            self._ofctl("--bundle", "add-flows", text="".join(lines))
+            self._add("".join(lines))
             self._monitor.expect(len(changes))
         self.in_step = True
 
     def add_transient(self, flows: Flows) -> None:
         if flows:
-            self._ofctl("--bundle", "add-flows", text=_text(flows))
+            self._add(_text(flows))
 
     def inject(self, port: int, frame: bytes, actions: str) -> None:
         """Put a frame through some actions, as if a port had sent it."""
@@ -96,10 +103,15 @@ class OpenFlow:
         return next((line for line in real if not line.startswith(_NO_DAMAGE)), "")
 
     def _ofctl(self, *command: str, text: str, fine: tuple[int, ...] = (0,)) -> str:
+        return self._start(*command).finish(text, fine)
+
+    def _add(self, text: str) -> None:
+        sender, self._sender = self.get_ready(), None
+        sender.finish(text)
+
+    def _start(self, *command: str) -> programs.Started:
         target = f"unix:{self._path}"
-        return programs.run(
-            "ovs-ofctl", *_OPTIONS, *command, target, "/dev/stdin", text=text, fine=fine
-        )
+        return programs.Started("ovs-ofctl", *_OPTIONS, *command, target, "/dev/stdin")
 
 
 def _text(flows: Flows) -> str:

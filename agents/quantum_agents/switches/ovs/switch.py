@@ -136,6 +136,7 @@ class OpenVSwitch(Switch):
         return dict.fromkeys(self._local.uplink_bridges().values(), False)
 
     def wait(self, wakeup: int, seconds: float) -> None:
+        self._openflow.get_ready()
         poller, sources = Poller(), (self._links, self._openflow, self._local.ears)
         for descriptor in (wakeup, *(source.fileno() for source in sources)):
             poller.fd_wait(descriptor, POLLIN)
