@@ -1,10 +1,14 @@
 """The remote agent's decisions, where a hypervisor cannot be made to pose the question."""
 
+from types import SimpleNamespace
+
 from msgspec.structs import replace
 
 from quantum.model import Segment
 from quantum.model.hoststate import HostNetwork, HostPort, HostState
 from quantum.vif import Nic
+from quantum_agents.remote import reconciler
+from quantum_agents.remote.cables import Cables
 from quantum_agents.remote.plan import MAX_STRAYS, Cable, plan
 
 MAC = "fa:16:3e:00:00:01"
@@ -70,3 +74,19 @@ def test_the_likeliest_strays_are_the_ones_reported():
     macs = [stray.mac_address for stray in found["new"].strays]
     assert macs[:3] == [MAC, ours.mac_address, crowd[-1].mac_address]
     assert len(macs) == MAX_STRAYS
+
+
+def test_a_pulled_cable_is_forgotten_only_once_every_host_has_been_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(reconciler, "_FORGET_SECONDS", -1)
+    cables = Cables(tmp_path)
+    cables.save({Cable.of(NIC)})
+    driver = SimpleNamespace(nics=lambda host: [], can_lock=False)
+    agent = reconciler.Reconciler(driver, cables, lambda host, report: None)
+    for host in ("old", "new"):
+        agent.serve(host)
+    for host in ("old", "new"):
+        agent.step()
+        assert cables.pulled
+        agent.want(host, HostState(), complete=True)
+    agent.step()
+    assert not cables.pulled

@@ -108,6 +108,7 @@ class RemoteAgent:
         store.open()
         reporter = Reporter(self._client, host, store)
         self._reporters[host.name] = reporter, store
+        self._reconciler.serve(host.name)
         runner = Runner(self._drivers, partial(self._finish, host.name, reporter))
 
         def heard(state: HostState, update: HostUpdate) -> None:

@@ -63,10 +63,15 @@ class Reconciler:
         self._driver = driver
         self._cables = cables
         self._tell = tell
+        self._served: set[str] = set()
         self._hosts: dict[str, _Host] = {}
         self._nics: dict[str, Sequence[Nic]] = {}
         self._first_seen: dict[Cable, float] = {}
         self._missing_since: dict[Cable, float] = {}
+
+    def serve(self, name: str) -> None:
+        """A pulled cable may be on this host, even while the server says nothing of it."""
+        self._served.add(name)
 
     def want(self, name: str, state: HostState, *, complete: bool) -> None:
         host = self._hosts.setdefault(name, _Host(name, state))
@@ -117,7 +122,7 @@ class Reconciler:
                 self._publish_one(host, None)
         now = time.monotonic()
         seen = {Cable.of(nic) for nics in self._nics.values() for nic in nics}
-        all_read = len(self._nics) == len(self._hosts)
+        all_read = self._nics.keys() >= self._served
         kept = {} if all_read else self._first_seen
         self._first_seen = kept | {cable: self._first_seen.get(cable, now) for cable in seen}
         missing = self._cables.pulled - seen if all_read else ()
