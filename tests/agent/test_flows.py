@@ -224,6 +224,12 @@ def test_only_an_old_switch_has_its_cache_emptied(version, sound):
     assert cache.is_sound(f"ovs-vswitchd (Open vSwitch) {version}\nDPDK 22.11.1\n") == sound
 
 
+def test_a_cache_that_cannot_be_reached_is_tried_again_and_logged_once(tmp_path, caplog):
+    unreachable = cache.Cache(tmp_path)
+    assert [unreachable.refresh(), unreachable.refresh()] == [False, False]
+    assert caplog.text.count("no control socket") == 1
+
+
 def test_a_download_outlasts_the_loss_of_the_trackers_entries(lab, network, host):
     """The first to speak afterwards is the server, from which the client allows nothing."""
     servers = group(lab)

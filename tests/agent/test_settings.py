@@ -40,7 +40,7 @@ GOOD = "[agent]\nserver = https://127.0.0.1:9696\ntoken = t\n"
         (GOOD + "[ovs]\nbridge = br0", "'ovs' is not in use"),
         (GOOD + "switch = ovs\n[ovs]\nbridge = ../x", "cannot be a device's name"),
         (GOOD + "switch = ovs\n[ovs]\ndatapath_type = dpdk", "datapath_type"),
-        (GOOD + f"switch = ovs\n[ovs]\nrun_dir = /{'x' * 100}", "too long"),
+        (GOOD + f"switch = ovs\n[ovs]\nrun_dir = /{'x' * 82}", "too long"),
     ],
 )
 def test_a_mistake_stops_start_up_and_is_named(tmp_path, text, message):

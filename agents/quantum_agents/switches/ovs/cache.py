@@ -5,24 +5,39 @@ lasts for as long as packets keep meeting it. The mend upstream is "dpif-netdev:
 dpif_netdev_flow_put", which Debian 12's 3.1.0 lacks.
 """
 
+import logging
 import re
 from pathlib import Path
 
 from quantum_agents.switches import programs
 from quantum_agents.switches.ovs.prerequisites import control_socket
 
+log = logging.getLogger(__name__)
+
 _SOUND_FROM = 3, 3
 
 
-def empty_if_unsound(run_dir: Path) -> None:
-    """Connections last, and the next packet of each fills the cache again."""
-    if (control := control_socket(run_dir)) is None:
-        return
-    appctl = "ovs-appctl", f"--target={control}"
-    if not is_sound(programs.run(*appctl, "version")):
-        # It flushes with the revalidators stopped. In these releases `revalidator/purge` races
-        # with them, and `dpctl/del-flows` leaves them believing in flows that have gone.
-        programs.run(*appctl, "upcall/enable-megaflows")
+class Cache:
+    def __init__(self, run_dir: Path) -> None:
+        self._run_dir = run_dir
+        self._reached = True
+
+    def refresh(self) -> bool:
+        """False if it must be tried again. Connections last, and their packets fill it anew."""
+        control = control_socket(self._run_dir)
+        if self._reached and not control:
+            log.warning(
+                "ovs-vswitchd has no control socket in %s, so its cache cannot be emptied. "
+                "Start it without --unixctl.",
+                self._run_dir,
+            )
+        self._reached = control is not None
+        appctl = "ovs-appctl", f"--target={control}"
+        if control and not is_sound(programs.run(*appctl, "version")):
+            # It flushes with the revalidators stopped. In these releases `revalidator/purge` races
+            # with them, and `dpctl/del-flows` leaves them believing in flows that have gone.
+            programs.run(*appctl, "upcall/enable-megaflows")
+        return self._reached
 
 
 def is_sound(version: str) -> bool:

@@ -26,7 +26,7 @@ class OpenFlow:
         self.in_step = False
         """Whether the bridge is known to have the flows that it was last sent."""
         self.disturbed = False
-        """Set whenever flows may have changed, by anyone's hand."""
+        """Set when a program may have changed flows. What the switch learns does not count."""
 
     def fileno(self) -> int:
         return self._monitor.fileno()
@@ -64,6 +64,7 @@ class OpenFlow:
 
     def add_transient(self, flows: Flows) -> None:
         if flows:
+            self.disturbed = True
             self._add(_text(flows))
 
     def inject(self, port: int, frame: bytes, actions: str) -> None:

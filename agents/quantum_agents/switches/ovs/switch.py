@@ -37,7 +37,8 @@ from quantum_agents.switches.firewalls import Firewalls
 from quantum_agents.switches.links import Link, LinkError
 from quantum_agents.switches.local import Local, bridge_name, is_own, metadata_addresses
 from quantum_agents.switches.nftables import Table
-from quantum_agents.switches.ovs import cache, offload, pipeline, prerequisites, tracking
+from quantum_agents.switches.ovs import offload, pipeline, prerequisites, tracking
+from quantum_agents.switches.ovs.cache import Cache
 from quantum_agents.switches.ovs.database import Attachment, Database, Interface, Refused
 from quantum_agents.switches.ovs.layout import Layout
 from quantum_agents.switches.ovs.openflow import OpenFlow
@@ -49,6 +50,7 @@ from quantum_agents.switches.ways import examine_ways
 
 _NUMBERS = range(32768, 65280)
 _SOCKET_PATH_BYTES = 107
+_LONGEST_SOCKET = "ovs-vswitchd.4194304.ctl"  # With the highest process id.
 _START_SECONDS = 3  # How long ovs-vswitchd may take over a bridge before that is a problem.
 _SHIELD = f"""
     chain to_host {{ type filter hook prerouting priority -450; iifgroup {PORT_GROUP} drop; }}
@@ -75,7 +77,7 @@ class OpenVSwitch(Switch):
         datapath_type: Literal["system", "netdev"] = "system"
 
         def __post_init__(self) -> None:
-            if len(os.fsencode(self.run_dir / f"{self.bridge}.mgmt")) > _SOCKET_PATH_BYTES:
+            if len(os.fsencode(self.run_dir / _LONGEST_SOCKET)) > _SOCKET_PATH_BYTES:
                 raise ValueError("run_dir is too long for a socket's path. Name a short link to it")
 
     settings: Settings
@@ -96,6 +98,7 @@ class OpenVSwitch(Switch):
         self._patches = Patches(self._local, userspace=self._userspace)
         self._database = Database(settings.run_dir / "db.sock", self._bridge)
         self._openflow = OpenFlow(settings.run_dir / f"{self._bridge}.mgmt")
+        self._cache = Cache(settings.run_dir)
         self._layout = Layout(userspace=self._userspace)
         self._known: set[str] = set()
         self._numbers: dict[str, int] = {}
@@ -151,8 +154,7 @@ class OpenVSwitch(Switch):
         self._firewalls.audit()
         self._openflow.audit(self._layout)
         if self._userspace and self._openflow.disturbed and self._openflow.in_step:
-            cache.empty_if_unsound(self.settings.run_dir)
-            self._openflow.disturbed = False
+            self._openflow.disturbed = not self._cache.refresh()
 
     def observe(self) -> Changes:
         self._links.catch_up()
