@@ -105,8 +105,8 @@ class Faults:
     def flush_flows(self):
         host = self._some_host()
         self._tell(f"delete the flows of {host}")
-        # While ovs-vswitchd is away or starting, it has none to lose.
-        host.run("ovs-ofctl", "del-flows", "br-int", check=False)
+        # ovs-vswitchd may be away or starting, and while its database is, it answers nobody.
+        host.run("ovs-ofctl", "--timeout=5", "del-flows", "br-int", check=False)
 
     def flush_namespace(self):
         def spaces():
