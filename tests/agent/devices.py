@@ -137,7 +137,8 @@ def wait_for_stray(lab, host, name, why=""):
 
 
 def wait_for_problem(lab, host, text):
-    wait_for(lambda: text in " ".join(configurations(lab, host)["problems"]), f"'{text}'")
+    """A program that was under way when the fault came is first given its 20 s."""
+    wait_for(lambda: text in " ".join(configurations(lab, host)["problems"]), f"'{text}'", 60)
 
 
 def wait_for_reason(lab, port_id, text):

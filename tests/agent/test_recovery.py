@@ -18,6 +18,8 @@ import pytest
 from quantum.errors import VlanIdInUse
 from quantum.lab.probes import Stream, ping
 from quantum.model.resources import tap_name
+from quantum_agents.switch import SwitchUnavailable
+from quantum_agents.switches.ovs.database import Database
 from quantum_agents.switches.ovs.tables import TRANSIENT
 from tests.agent.devices import (
     apart,
@@ -311,6 +313,21 @@ def test_someone_elses_bridge_is_not_taken(lab, host, undo, in_use):
             agent.terminate()
     assert agent.returncode == 0
     assert "NORMAL" in host.run("ovs-ofctl", "dump-flows", "br0").stdout
+
+
+@pytest.mark.ovs
+def test_a_dead_database_is_noticed_at_the_first_look(host):
+    """Or the agent would go on to ovs-vswitchd, which answers nobody until it is back."""
+    database = Database(host.holder.proc / "root/run/openvswitch/db.sock", "br-int")
+    host.agent.stop()
+    database.catch_up()
+    host.part("ovsdb-server").stop(signal.SIGKILL)
+    try:
+        with pytest.raises(SwitchUnavailable, match="Start ovsdb-server"):
+            database.catch_up()
+    finally:
+        host.part("ovsdb-server").start()
+        host.agent.start()
 
 
 @pytest.mark.ovs

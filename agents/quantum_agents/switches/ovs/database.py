@@ -104,7 +104,8 @@ class _Replica(idl.Idl):  # type: ignore[misc]
         self.touched.append((row._table.name, row))
 
     def is_live(self) -> bool:
-        return bool(self._session.is_connected())
+        """The session calls itself connected until the run after the one that met the end."""
+        return bool(self._session.is_connected() and not self._session.rpc.get_status())
 
 
 class Database:

@@ -152,6 +152,7 @@ class OpenVSwitch(Switch):
         self._patches.audit()
         self._tunnels.audit()
         self._firewalls.audit()
+        self._database.catch_up()  # Without its database, ovs-vswitchd keeps callers waiting.
         self._openflow.audit(self._layout)
         if self._userspace and self._openflow.disturbed and self._openflow.in_step:
             self._openflow.disturbed = not self._cache.refresh()
