@@ -20,24 +20,26 @@ _SOUND_FROM = 3, 3
 class Cache:
     def __init__(self, run_dir: Path) -> None:
         self._run_dir = run_dir
-        self._reached = True
+        self._warned = False
 
     def refresh(self) -> bool:
         """False if it must be tried again. Connections last, and their packets fill it anew."""
-        control = control_socket(self._run_dir)
-        if self._reached and not control:
-            log.warning(
-                "ovs-vswitchd has no control socket in %s, so its cache cannot be emptied. "
-                "Start it without --unixctl.",
-                self._run_dir,
-            )
-        self._reached = control is not None
+        if (control := control_socket(self._run_dir)) is None:
+            if not self._warned:
+                log.warning(
+                    "ovs-vswitchd has no control socket in %s, so its cache cannot be emptied. "
+                    "Start it without --unixctl.",
+                    self._run_dir,
+                )
+            self._warned = True
+            return False
+        self._warned = False
         appctl = "ovs-appctl", f"--target={control}"
-        if control and not is_sound(programs.run(*appctl, "version")):
+        if not is_sound(programs.run(*appctl, "version")):
             # It flushes with the revalidators stopped. In these releases `revalidator/purge` races
             # with them, and `dpctl/del-flows` leaves them believing in flows that have gone.
             programs.run(*appctl, "upcall/enable-megaflows")
-        return self._reached
+        return True
 
 
 def is_sound(version: str) -> bool:
