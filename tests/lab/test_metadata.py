@@ -107,20 +107,20 @@ def test_a_guest_with_no_dhcp_asks_through_its_router(each_lab):
 def test_a_greedy_guest_starves_nobody(lab):
     network = lab.network("10.0.0.0/24")
     greedy, other = (lab.guest(network, lab.hosts[0], name) for name in ("greedy", "other"))
-    assert identity(greedy) == "greedy"
-    assert attempt(greedy, get(headers=f"X-Long: {'x' * 20000}\r\n"))[0] == 413
-    assert attempt(greedy, b"\x16\x03\x01 hello\r\n\r\n")[0] == 400
-    assert attempt(greedy, get().replace(b"GET", b"DELETE"))[0] == 405
+    # An answered connection counts for a moment longer, so the greedy guest makes none yet.
+    assert identity(other) == "other"
+    assert attempt(other, get(headers=f"X-Long: {'x' * 20000}\r\n"))[0] == 413
+    assert attempt(other, b"\x16\x03\x01 hello\r\n\r\n")[0] == 400
+    assert attempt(other, get().replace(b"GET", b"DELETE"))[0] == 405
 
     with ExitStack() as lines:
-        idle = [lines.enter_context(connect(greedy)) for _ in range(proxy.MAX_CONNECTIONS - 1)]
-        with suppress(OSError):  # The last one that was answered may still count.
-            lines.enter_context(connect(greedy))
+        idle = [lines.enter_context(connect(greedy)) for _ in range(proxy.MAX_CONNECTIONS)]
         assert attempt(greedy) == (None, None)
         assert identity(other) == "other"
         idle[0].settimeout(60)
         assert answer_on(idle[0])[0] == 408
 
+    assert identity(greedy) == "greedy"
     assert any(attempt(greedy, b"?\r\n\r\n")[0] == 429 for _ in range(20 * proxy.BURST))
     assert attempt(other)[0] == 200
 
