@@ -78,8 +78,9 @@ class Link:
             connection.request(request.method, target, request.body, request.headers)
             respond: Any = http.client.HTTPResponse
             connection.response_class = _watchful(timeout, vigil) if vigil else respond
-            response = connection.getresponse()
-            raw = response.read()
+            # Were it left for its finalizer to close, a Ctrl-C that came then would be lost.
+            with connection.getresponse() as response:
+                raw = response.read()
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             connection.close()
             mend = "Is the server running?"

@@ -1,5 +1,6 @@
 import socket
 import threading
+from http.client import HTTPResponse
 
 import pytest
 
@@ -33,6 +34,19 @@ def http(status, body, length=None):
 def test_half_an_answer_is_never_an_empty_one(reply):
     with pytest.raises(Unreachable):
         answered_with(reply)
+
+
+def test_no_answer_is_left_to_a_finalizer_which_would_drop_a_ctrl_c(tmp_path, monkeypatch):
+    answers, begin = [], HTTPResponse.begin
+
+    def noting(answer):
+        answers.append(answer)
+        begin(answer)
+
+    with Cloud(tmp_path) as cloud, Client(cloud.api.url, cloud.admin_token) as client:
+        monkeypatch.setattr(HTTPResponse, "begin", noting)
+        client.list("port")
+        assert [answer.closed for answer in answers] == [True]
 
 
 def test_an_error_that_it_does_not_know_keeps_its_family_type_and_words():
